@@ -1,0 +1,2 @@
+from torchfeat.core.fusion import fusion
+from torchfeat.descriptors.sift import DenseSIFT

@@ -1,0 +1,110 @@
+"""Checks of arguments and inputs. Each error says what was expected, what came, and what to do."""
+
+import math
+from collections.abc import Collection, Sequence
+from numbers import Integral, Real
+
+from torch import Tensor
+
+
+class NotFittedError(RuntimeError):
+    """A stage was used before `fit` or `load_state_dict` gave it a state."""
+
+
+def check_int(name: str, value: object, low: int = 1, high: int = 2**31 - 1) -> int:
+    """Return `value` as an int, if it is a whole number in [low, high]."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
+        raise ValueError(f"{name} must be a whole number from {low} to {high:,}, got {value!r}")
+    return int(value)
+
+
+def check_ints(name: str, values: object, low: int = 1, high: int = 2**31 - 1) -> tuple[int, ...]:
+    """Return `values` as a tuple, if it is a non-empty sequence of whole numbers in [low, high]."""
+    if isinstance(values, str) or not isinstance(values, Sequence) or not values:
+        raise ValueError(f"{name} must be a non-empty list of whole numbers, got {values!r}")
+    return tuple(check_int(f"each of {name}", value, low, high) for value in values)
+
+
+def check_pair(name: str, value: object, high: int) -> tuple[int, int]:
+    """Return (rows, columns) from such a pair, or from one number that stands for both."""
+    pair = check_ints(name, value if isinstance(value, Sequence) else (value, value), high=high)
+    if len(pair) != 2:
+        raise ValueError(f"{name} must be one number or a pair (rows, columns), got {value!r}")
+    return pair[0], pair[1]
+
+
+def check_float(name: str, value: object, *, allow_zero: bool = False, high: float = math.inf) -> float:
+    """Return `value` as a float, if it is finite, positive (or zero, where allowed) and at most `high`."""
+    number = float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
+    if not (math.isfinite(number) and 0 <= number <= high and (allow_zero or number > 0)):
+        bounds = ("of 0 or more" if allow_zero else "above 0") + (f" and at most {high}" if high < math.inf else "")
+        raise ValueError(f"{name} must be a number {bounds}, got {value!r}")
+    return number
+
+
+def check_bool(name: str, value: object) -> bool:
+    """Return `value`, if it is a bool. A string such as "no" would otherwise count as true."""
+    if not isinstance(value, bool):
+        raise ValueError(f"{name} must be true or false, got {value!r}")
+    return value
+
+
+def check_choice(name: str, value: object, choices: Collection[str]) -> str:
+    """Return `value`, if it is one of `choices`."""
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}")
+    return value
+
+
+def check_seed(seed: object) -> int:
+    """Return `seed`, if every random generator accepts it."""
+    return check_int("seed", seed, 0, 2**63 - 1)
+
+
+def check_tensor(owner: object, x: object) -> None:
+    """Require a torch tensor."""
+    if not isinstance(x, Tensor):
+        raise TypeError(f"{_name(owner)} expects a torch.Tensor, got {type(x).__name__}; use torch.as_tensor")
+
+
+def check_images(owner: object, images: Tensor, least: int = 1) -> None:
+    """Require a batch `(B, C, H, W)` whose sides have at least `least` pixels."""
+    check_tensor(owner, images)
+    if images.ndim != 4:
+        raise ValueError(
+            f"{_name(owner)} expects images (B, C, H, W), got shape {tuple(images.shape)}; "
+            "add the missing axes, as in image[None]"
+        )
+    if images.shape[2] < least or images.shape[3] < least:
+        raise ValueError(
+            f"{_name(owner)} needs images of at least {least} x {least} pixels, got {images.shape[2]} x "
+            f"{images.shape[3]} (axes are B, C, H, W); enlarge them with Resize"
+        )
+
+
+def check_features(owner: object, x: Tensor, dimension: int | None = None) -> None:
+    """Require features on axis 1, and `dimension` of them if that is given."""
+    check_tensor(owner, x)
+    if x.ndim < 2 or x.shape[1] == 0:
+        raise ValueError(
+            f"{_name(owner)} expects features on axis 1, as in (B, D), (B, D, N) or (B, D, H, W), "
+            f"got shape {tuple(x.shape)}; add the missing axis"
+        )
+    if dimension is not None and x.shape[1] != dimension:
+        raise ValueError(
+            f"{_name(owner)} expects {dimension} features on axis 1, as in its training data, got shape "
+            f"{tuple(x.shape)}; prepare all inputs alike (Resize gives images one size)"
+        )
+
+
+def check_vectors(owner: object, x: Tensor, dimension: int | None = None) -> None:
+    """Require one vector a sample, `(B, D)`."""
+    check_features(owner, x, dimension if isinstance(x, Tensor) and x.ndim == 2 else None)
+    if x.ndim != 2:
+        raise ValueError(
+            f"{_name(owner)} expects vectors (B, D), got shape {tuple(x.shape)}; put Flatten or BagOfWords before it"
+        )
+
+
+def _name(owner: object) -> str:
+    return owner if isinstance(owner, str) else type(owner).__name__

@@ -1,0 +1,41 @@
+"""Cutting work into pieces that suit the device: cache-sized on a CPU, large on a GPU."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from torchfeat.core.fusion import expecting, is_transformed
+
+_FLOATS_A_CORE = 1 << 20
+_FLOATS_A_GPU = 1 << 28
+
+
+def chunk_length(floats_each: int, device: torch.device) -> int:
+    """Return how many samples to take at once, when the work on one touches `floats_each` numbers."""
+    budget = _FLOATS_A_CORE * torch.get_num_threads() if device.type == "cpu" else _FLOATS_A_GPU
+    return max(1, budget // max(1, floats_each))
+
+
+def map_chunks(function: Callable[..., Tensor], *tensors: Tensor, floats_each: int) -> Tensor:
+    """Apply `function` to matching pieces of `tensors` along axis 0, and join the results.
+
+    Under an outer compiler the tensors go through whole, so that the batch size stays dynamic.
+    """
+    if torch.compiler.is_compiling():
+        return function(*tensors)
+    count, length = len(tensors[0]), chunk_length(floats_each, tensors[0].device)
+    if count <= length:
+        return function(*tensors)
+    with expecting(count / length):
+        results = map(function, *(tensor.split(length) for tensor in tensors))
+        first = next(results)
+        if first.requires_grad or is_transformed(first):
+            return torch.cat([first, *results])
+        # Copying each piece out as it comes lets the next one reuse its memory, which is in cache.
+        joined = first.new_empty(len(first) * count // length, *first.shape[1:])
+        places = iter(joined.split(len(first)))
+        next(places).copy_(first)
+        for place, result in zip(places, results, strict=True):
+            place.copy_(result)
+        return joined

@@ -1,0 +1,11 @@
+"""The one place that knows about compilation.
+
+A stage writes its algorithm as a plain torch function and marks it `@fused`. `policy` decides when a call is worth
+compiling, `function` dispatches it and gives it a gradient, and `cpu` and `gpu` get the compiled code.
+"""
+
+from torchfeat.core.fusion.function import fused, recomputed
+from torchfeat.core.fusion.policy import expecting, fusion, job
+from torchfeat.core.fusion.tracing import constant, is_transformed, materialize
+
+__all__ = ["constant", "expecting", "fused", "fusion", "is_transformed", "job", "materialize", "recomputed"]

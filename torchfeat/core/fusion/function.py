@@ -1,0 +1,161 @@
+"""`@fused`: send a call to the plain function or to compiled code, and differentiate it by recomputing."""
+
+import functools
+import logging
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ParamSpec
+
+import torch
+from torch import Tensor
+
+from torchfeat.core.fusion import cpu, gpu, policy
+from torchfeat.core.fusion.tracing import is_transformed
+from torchfeat.core.fusion.variant import Kernel, Shape, Variant
+
+P = ParamSpec("P")
+log = logging.getLogger("torchfeat")
+
+_CALL_OVERHEAD = 5e-4
+"""The least work that a call counts for, so that a loop over small inputs gets compiled too."""
+
+_GPU_SPEEDUP = 20
+_MOST_STATIC_SHAPES = 4
+
+_kernels: dict[Variant, Kernel | None] = {}
+_static: dict[Variant, list[Variant]] = {}
+_reported: set[str] = set()
+_compiling = threading.Lock()
+
+
+def fused(
+    signature: str, *, nanoseconds: Callable[..., float], typical: Mapping[str, int]
+) -> Callable[[Callable[P, Tensor]], Callable[P, Tensor]]:
+    """Mark a module-level function `f(*tensors, **options) -> Tensor` as one for the compiler.
+
+    Options must be Python literals. Each set of them is compiled apart.
+
+    Args:
+        signature: The axes of the inputs and the output, as in `"n _, m _ -> n m"`. A named axis is dynamic, and
+            an axis `_` is static.
+        nanoseconds: The nominal cost of an uncompiled call, given the call's arguments.
+        typical: A usual size for each name, all different. Loops are tuned for these, so that the code does not
+            depend on which input happened to come first.
+    """
+    *inputs, output = (axes.split() for axes in signature.replace("->", ",").split(","))
+
+    def decorate(function: Callable[P, Tensor]) -> Callable[P, Tensor]:
+        @functools.wraps(function)
+        def dispatch(*tensors: Any, **options: Any) -> Tensor:
+            plain = functools.partial(function, **options)
+            if is_transformed(*tensors):
+                return plain(*tensors)
+            variant = Variant(
+                function.__module__,
+                function.__name__,
+                tuple(sorted(options.items())),
+                str(tensors[0].device),
+                tuple(_type_name(tensor) for tensor in tensors),
+                tuple(_shape(axes, tensor) for axes, tensor in zip(inputs, tensors, strict=True)),
+            )
+            work = nanoseconds(*tensors, **options) * 1e-9 / (1 if tensors[0].is_cpu else _GPU_SPEEDUP)
+            work = max(work, _CALL_OVERHEAD)
+            if not all(tensor.numel() for tensor in tensors) or not policy.should_compile(variant, work):
+                return recomputed(plain, *tensors)
+            return _Recompute.apply(plain, _specialize(variant, tensors, work), output, *tensors)
+
+        dispatch.typical = typical  # type: ignore[attr-defined]
+        return dispatch
+
+    return decorate
+
+
+def recomputed(function: Callable[..., Tensor], *tensors: Tensor) -> Tensor:
+    """Call `function`, keeping only its inputs for the backward pass, which runs it again."""
+    if is_transformed(*tensors) or not (torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)):
+        return function(*tensors)
+    return _Recompute.apply(function, None, None, *tensors)
+
+
+class _Recompute(torch.autograd.Function):
+    """Runs `variant` if there is one, else `plain`. A backward pass that builds a graph always runs `plain`."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, plain: Callable[..., Tensor], variant: Variant | None, output: Sequence[str], *tensors: Tensor
+    ) -> Tensor:
+        ctx.plain, ctx.variant, ctx.output = plain, variant, output
+        ctx.save_for_backward(*tensors)
+        results = variant and _run(variant, tensors)
+        # Detached, since autograd forbids changing in place a view made in here.
+        return results[0] if results else plain(*tensors).detach()
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        tensors, needed = ctx.saved_tensors, ctx.needs_input_grad[3:]
+        chosen = tuple(index for index, need in enumerate(needed) if need)
+        builds_graph, variant, results = torch.is_grad_enabled(), ctx.variant, None
+        if variant and not builds_graph and not is_transformed(gradient):
+            is_static = all(isinstance(size, int) for shape in variant.shapes for size in shape)
+            variant = variant._replace(
+                dtypes=(*variant.dtypes, _type_name(gradient)),
+                shapes=(*variant.shapes, tuple(gradient.shape) if is_static else _shape(ctx.output, gradient)),
+                differentiate=chosen,
+            )
+            results = _run(variant, (*tensors, gradient))
+        if results is None:
+            with torch.enable_grad():
+                # Aliases keep apart the gradients of inputs that are, or depend on, one another.
+                inputs = [tensor.view_as(tensor) for tensor in tensors]
+                results = torch.autograd.grad(
+                    ctx.plain(*inputs), [inputs[index] for index in chosen], gradient, create_graph=builds_graph
+                )
+        gradients = iter(results)
+        return None, None, None, *(next(gradients) if need else None for need in needed)
+
+
+def _run(variant: Variant, tensors: Sequence[Tensor]) -> Sequence[Tensor] | None:
+    """Run compiled code, or return None, after one log line, if there is none for these tensors."""
+    if variant not in _kernels:
+        with _compiling:
+            _kernels[variant] = _kernels.get(variant) or _compile(variant)
+    kernel = _kernels[variant]
+    if kernel is None:
+        return None
+    results = kernel([tensor.detach().contiguous() for tensor in tensors])
+    if results is None:
+        _report(f"{variant.name} runs uncompiled on sizes that its compiled code does not cover")
+    return results
+
+
+def _compile(variant: Variant) -> Kernel | None:
+    try:
+        return (cpu if variant.device == "cpu" else gpu).kernel(variant)
+    except (RuntimeError, OSError) as error:
+        _report(f"torchfeat runs uncompiled, which is slower: {error}")
+        return None
+
+
+def _specialize(variant: Variant, tensors: Sequence[Tensor], work: float) -> Variant:
+    """Return the static variant for these shapes if they keep coming, else `variant`."""
+    static = variant._replace(shapes=tuple(tuple(tensor.shape) for tensor in tensors))
+    earned = _static.setdefault(variant, [])
+    if not policy.should_specialize(static, work):
+        return variant
+    if static not in earned and len(earned) < _MOST_STATIC_SHAPES:
+        earned.append(static)
+    return static if static in earned else variant
+
+
+def _report(message: str) -> None:
+    if message not in _reported:
+        _reported.add(message)
+        log.warning(message)
+
+
+def _shape(axes: Sequence[str], tensor: Tensor) -> Shape:
+    return tuple(size if axis == "_" else axis for axis, size in zip(axes, tensor.shape, strict=True))
+
+
+def _type_name(tensor: Tensor) -> str:
+    return str(tensor.dtype).removeprefix("torch.")

@@ -1,0 +1,65 @@
+"""What plain torch code needs to know about, and say to, whatever is tracing it."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+import torch
+from torch import Tensor
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def is_transformed(*tensors: Tensor) -> bool:
+    """Tell whether an outer compiler, transform or tensor subclass needs to see each torch operation."""
+    return (
+        torch.compiler.is_compiling()
+        or torch.jit.is_tracing()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._len_torch_dispatch_stack() > 0
+        or torch.autograd.forward_ad._current_level >= 0
+        or any(type(tensor) not in (Tensor, torch.nn.Parameter) for tensor in tensors)
+    )
+
+
+def constant(build: Callable[P, T]) -> Callable[P, T]:
+    """Cache the tensors that `build` makes from sizes, a type and a device. A tracer sees them built anew."""
+    cached = functools.lru_cache(1024)(torch.inference_mode(False)(build))
+
+    @functools.wraps(build)
+    def lookup(*args: Any, **options: Any) -> T:
+        return (build if is_transformed() else cached)(*args, **options)
+
+    return lookup
+
+
+def materialize(x: Tensor) -> Tensor:
+    """Return `x` contiguous, and make the compiler store it, and its gradient, in that layout.
+
+    This ends one fused loop. Without it the compiler may repeat the steps before for each element that reads `x`.
+    """
+    return _Materialize.apply(x) if torch.compiler.is_compiling() else x.contiguous()
+
+
+def _stored(x: Tensor) -> Tensor:
+    # Explicit strides have no meaning until the values lie in memory.
+    x = x.clone(memory_format=torch.contiguous_format)
+    return x.as_strided(x.shape, [math.prod(x.shape[axis + 1 :]) for axis in range(x.ndim)])
+
+
+class _Materialize(torch.autograd.Function):
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(x: Tensor) -> Tensor:
+        return _stored(x)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Tensor], output: Tensor) -> None:
+        pass
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:  # type: ignore[override]
+        return _stored(gradient)

@@ -1,0 +1,28 @@
+"""Moving between the public layout, with features on axis 1, and rows of features for matrix products."""
+
+import torch
+from torch import Tensor
+
+_FULL_SCALE = {torch.uint8: 255, torch.uint16: 65535}
+
+
+def to_float(x: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
+    """Return `x` in floating point of at least the precision of `dtype`, with unsigned pixels scaled to [0, 1]."""
+    if x.is_floating_point():
+        return x.to(torch.promote_types(x.dtype, dtype))
+    if x.dtype not in _FULL_SCALE:
+        raise TypeError(
+            f"expected floating point, uint8 or uint16 values, got {x.dtype}, whose range is unknown; "
+            "convert with .float(), and scale pixels to [0, 1]"
+        )
+    return x.to(dtype).div_(_FULL_SCALE[x.dtype])
+
+
+def to_rows(x: Tensor) -> Tensor:
+    """Turn `(B, D, *positions)` into `(B * positions, D)`. Channels-last input is not copied."""
+    return x.movedim(1, -1).flatten(0, -2)
+
+
+def from_rows(rows: Tensor, like: Tensor) -> Tensor:
+    """Undo `to_rows(like)` for rows of any length."""
+    return rows.reshape(like.shape[0], *like.shape[2:], rows.shape[1]).movedim(-1, 1)

@@ -1,0 +1,57 @@
+"""Elementary operations in forms that are fast, and whose gradients stay finite at zero."""
+
+from contextlib import AbstractContextManager
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+_TINY = 1e-24
+"""Sums of squares below this count as zero."""
+
+_LARGE_PRODUCT = 1 << 22
+"""Multiplications from which a product repays oneDNN's set-up."""
+
+
+def safe_sqrt(squares: Tensor, tiny: float = _TINY) -> Tensor:
+    """Return the square root, with value and gradient 0 below `tiny`."""
+    return squares.clamp(min=tiny).sqrt() * (squares > tiny)
+
+
+def safe_divide(x: Tensor, norm: Tensor) -> Tensor:
+    """Return x / norm, with value and gradient 0 where the norm is zero."""
+    zero = norm < _TINY**0.5
+    return x * torch.where(zero, 0.0, 1 / torch.where(zero, 1.0, norm))
+
+
+def unit_length(x: Tensor, dim: int) -> Tensor:
+    """Scale vectors along `dim` to length 1. Zero vectors stay zero."""
+    return safe_divide(x, safe_sqrt((x * x).sum(dim, keepdim=True)))
+
+
+def signed_power(x: Tensor, power: float, floor: float = 1e-8) -> Tensor:
+    """Return sign(x) |x|^power, continued as a straight line below `floor` so that its slope is bounded."""
+    return x * x.abs().clamp(min=floor).pow(power - 1)
+
+
+def no_autocast(device: torch.device) -> AbstractContextManager[object]:
+    """Keep matrix products on `device` in the precision of their inputs."""
+    return torch.autocast(device.type, enabled=False)
+
+
+def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Return `rows @ weight.T + bias` for `(N, D)` and `(K, D)`, outside autocast.
+
+    On a CPU a large float32 product runs as a 1 x 1 convolution. That goes to oneDNN, which uses the full vector width
+    of every vendor's processors, where torch's BLAS does so only on Intel's.
+    """
+    with no_autocast(rows.device):
+        if (
+            torch.compiler.is_compiling()
+            or not (rows.is_cpu and rows.dtype == torch.float32)
+            or rows.shape[0] < 256
+            or rows.shape[0] * weight.numel() < _LARGE_PRODUCT
+        ):
+            return F.linear(rows, weight, bias)
+        pixels = rows.contiguous().view(1, 1, *rows.shape).permute(0, 3, 1, 2)
+        return F.conv2d(pixels, weight[:, :, None, None], bias).permute(0, 2, 3, 1).reshape(len(rows), -1)

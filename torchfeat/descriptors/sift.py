@@ -1,0 +1,137 @@
+"""Dense SIFT (Lowe 2004), with the flat window of VLFeat's `vl_dsift`.
+
+Each pixel's gradient votes for 8 directions. The votes are averaged under a triangle of 2 b - 1 pixels around each of
+4 x 4 bin centres, which lie b = `bin_size` apart, and each bin is weighted by the mean over it of a Gaussian with
+sigma 2 b. The 128 values get length 1, are cut off at 0.2, and get length 1 again.
+
+Channel `32 * row + 8 * column + direction` holds a bin. Direction 0 points along +x, and they turn clockwise on the
+screen. The first bin of the first descriptor is centred on pixel (0, 0), and the gradients of border pixels continue
+outwards. A side of H pixels gives (H - 3 b - 1) // step + 1 descriptors.
+"""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from torchfeat.core.checks import check_bool, check_float, check_images, check_int, check_ints
+from torchfeat.core.chunks import map_chunks
+from torchfeat.core.fusion import constant, fused, materialize
+from torchfeat.core.numerics import signed_power
+from torchfeat.core.stage import Stage
+from torchfeat.descriptors.band import Band, triangle_band, window_band
+from torchfeat.descriptors.orientation import orientation_votes
+from torchfeat.filters.color import to_gray
+from torchfeat.filters.gradient import central_gradient, polar
+
+_DIRECTIONS, _BINS, _CLIP = 8, 4, 0.2
+
+_NOISE = 2e-6
+"""Contrast at the level of float32 rounding, which must not be normalised into a descriptor."""
+
+
+class DenseSIFT(Stage):
+    """SIFT descriptors on a regular grid: `(B, 1 or 3, H, W)` to `(B, 128, H', W')`.
+
+    Args:
+        bin_size: Pixels from one spatial bin to the next. A list gives several scales around the same centres (to half
+            a pixel), as `(B, 128, scales, H', W')`.
+        step: Pixels from one descriptor to the next.
+        root: Give RootSIFT, the square root of the L1-normalised descriptor.
+        damping: A descriptor of contrast c is scaled by c^2 / (c^2 + (damping * r)^2), where r is the root mean square
+            contrast of its image. So noise in the sky does not look like texture, whatever the exposure. With 0, all
+            descriptors that are not flat have length 1.
+
+    The preset `"vlfeat"` gives the values of `vl_dsift` with a flat window.
+
+    Example:
+        >>> DenseSIFT(bin_size=4, step=8)(torch.rand(2, 3, 64, 96)).shape
+        torch.Size([2, 128, 7, 11])
+    """
+
+    presets = {"vlfeat": {"damping": 0.0, "root": False}}  # noqa: RUF012
+    out_channels = _BINS * _BINS * _DIRECTIONS
+
+    def __init__(
+        self, bin_size: int | Sequence[int] = 4, step: int = 8, *, root: bool = False, damping: float = 0.1
+    ) -> None:
+        super().__init__()
+        check = check_ints if isinstance(bin_size, Sequence) else check_int
+        self.bin_size = check("bin_size", bin_size, high=256)
+        self.step = check_int("step", step, high=4096)
+        self.root = check_bool("root", root)
+        self.damping = check_float("damping", damping, allow_zero=True)
+        self._scales = self.bin_size if isinstance(self.bin_size, tuple) else (self.bin_size,)
+        self._span = (_BINS - 1) * max(self._scales)
+
+    @property
+    def stride(self) -> int:
+        """Map position i is centred on pixel `offset + stride * i`."""
+        return self.step
+
+    @property
+    def offset(self) -> float:
+        """The pixel on which the first descriptor is centred."""
+        return self._span / 2
+
+    def forward(self, images: Tensor) -> Tensor:
+        check_images(self, images, least=self._span + 1)
+        floats_a_pixel = 8 + len(self._scales) * self.out_channels // self.step**2
+        floats_each = images.shape[2] * images.shape[3] * floats_a_pixel
+        return map_chunks(self._describe, images, floats_each=floats_each).movedim(-1, 1)
+
+    def _describe(self, images: Tensor) -> Tensor:
+        gray = to_gray(images, self.working_type(images))[:, 0]
+        maps = []
+        for bin_size in self._scales:
+            down, across = [_bands(size, bin_size, self.step, self._span, gray.device) for size in gray.shape[1:]]
+            maps.append(_dense_sift(gray, *down, *across, root=self.root, damping=self.damping))
+        return (torch.stack(maps, 1) if isinstance(self.bin_size, tuple) else maps[0]).to(self.result_type(images))
+
+
+@constant
+def _bands(size: int, bin_size: int, step: int, span: int, device: torch.device) -> tuple[Tensor, ...]:
+    """Return the tables of two bands along one side: pixels to cells, and cells to the bins of each descriptor."""
+    spacing = math.gcd(bin_size, step)  # Descriptors share cells on a grid this fine.
+    stride, dilation, origin = step // spacing, bin_size // spacing, (span - (_BINS - 1) * bin_size) // 2
+    count = (size - 1 - span) // step + 1
+    cells = (count - 1) * stride + (_BINS - 1) * dilation + 1
+    centers = torch.arange(_BINS, dtype=torch.float32, device=device) - (_BINS - 1) / 2
+    pixels = centers[:, None] + torch.arange(1 - bin_size, bin_size, dtype=torch.float32, device=device) / bin_size
+    window = torch.exp(-((pixels / 2) ** 2) / 2).mean(1) / bin_size**2
+    return (
+        *triangle_band(size, cells, origin=origin, spacing=spacing, radius=bin_size, device=device),
+        *window_band(cells, count, stride=stride, dilation=dilation, weights=window),
+    )
+
+
+@fused(
+    "b h w,"
+    "r _, r _, h _, h _, y _ _, y _ _, r _, r _,"
+    "c _, c _, w _, w _, x _ _, x _ _, c _, c _"
+    "-> b y x _",
+    nanoseconds=lambda gray, *tables, **_: 16 * gray.numel() + 250 * len(gray) * len(tables[4]) * len(tables[12]),
+    typical={"b": 3, "h": 200, "w": 264, "r": 50, "c": 66, "y": 24, "x": 32},
+)
+def _dense_sift(gray: Tensor, *tables: Tensor, root: bool, damping: float) -> Tensor:
+    """Describe `(B, H, W)` as `(B, H', W', 128)`, given the `_bands` of the height and of the width."""
+    pool_rows, window_rows, pool_columns, window_columns = [Band(*tables[i : i + 4]) for i in range(0, 16, 4)]
+    magnitude, turns = map(materialize, polar(*central_gradient(gray)))
+    # Pooling sums whole rows, which vectorises. So the columns are pooled after a transposition.
+    rows = materialize(pool_rows.apply(orientation_votes(magnitude, turns, _DIRECTIONS), 1))
+    columns = materialize(rows.flatten(1, 2).transpose(1, 2))
+    cells = materialize(pool_columns.apply(columns, 1).unflatten(2, (-1, _DIRECTIONS))).transpose(1, 2)
+    bins = window_columns.apply(window_rows.apply(cells, 1), 3).transpose(2, 3)
+    return _normalize(materialize(bins).flatten(3), root, damping)
+
+
+def _normalize(bins: Tensor, root: bool, damping: float) -> Tensor:
+    energy = materialize((bins * bins).sum(3, keepdim=True))
+    typical = energy.mean((1, 2), keepdim=True)
+    gain = materialize(energy / (energy + damping**2 * typical + _NOISE**2))
+    clipped = (bins * materialize((energy + _NOISE**2).rsqrt())).clamp(max=_CLIP)
+    if root:
+        share = clipped * materialize(1 / (clipped.sum(3, keepdim=True) + 1e-6))
+        return signed_power(share, 0.5, floor=1e-6) * gain
+    return clipped * materialize(gain * ((clipped * clipped).sum(3, keepdim=True) + 1e-12).rsqrt())
