@@ -1,2 +1,45 @@
+"""Classical image representations as batched, differentiable torch modules."""
+
+from torchfeat import functional
+from torchfeat.classifiers.neighbors import NearestNeighbors
+from torchfeat.classifiers.svm import SVM
+from torchfeat.codebooks.kmeans import KMeans
+from torchfeat.core.checks import NotFittedError
 from torchfeat.core.fusion import fusion
+from torchfeat.core.normalize import Normalize
+from torchfeat.core.pipeline import Concat, Pipeline
+from torchfeat.core.reshape import Flatten, Resize
+from torchfeat.core.saving import load, save
+from torchfeat.core.stage import Stage
+from torchfeat.descriptors.patches import Patches
 from torchfeat.descriptors.sift import DenseSIFT
+from torchfeat.encoding.assignment import HardAssignment, SoftAssignment
+from torchfeat.encoding.bag import BagOfWords
+from torchfeat.encoding.kernel_map import KernelMap
+from torchfeat.encoding.pyramid import SpatialPyramid
+from torchfeat.subspace.pca import PCA
+
+__all__ = [
+    "PCA",
+    "SVM",
+    "BagOfWords",
+    "Concat",
+    "DenseSIFT",
+    "Flatten",
+    "HardAssignment",
+    "KMeans",
+    "KernelMap",
+    "NearestNeighbors",
+    "Normalize",
+    "NotFittedError",
+    "Patches",
+    "Pipeline",
+    "Resize",
+    "SoftAssignment",
+    "SpatialPyramid",
+    "Stage",
+    "fusion",
+    "functional",
+    "load",
+    "save",
+]

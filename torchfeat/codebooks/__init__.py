@@ -1,0 +1,1 @@
+"""Dictionaries of visual words."""

@@ -13,8 +13,11 @@ _FLOATS_A_GPU = 1 << 28
 
 def chunk_length(floats_each: int, device: torch.device) -> int:
     """Return how many samples to take at once, when the work on one touches `floats_each` numbers."""
-    budget = _FLOATS_A_CORE * torch.get_num_threads() if device.type == "cpu" else _FLOATS_A_GPU
-    return max(1, budget // max(1, floats_each))
+    if device.type != "cpu":
+        return max(1, _FLOATS_A_GPU // max(1, floats_each))
+    # Where each thread gets whole samples, their data stays in that thread's cache.
+    threads, share = torch.get_num_threads(), _FLOATS_A_CORE / max(1, floats_each)
+    return threads * round(share) if share >= 1 else max(1, int(threads * share))
 
 
 def map_chunks(function: Callable[..., Tensor], *tensors: Tensor, floats_each: int) -> Tensor:

@@ -55,3 +55,22 @@ def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
             return F.linear(rows, weight, bias)
         pixels = rows.contiguous().view(1, 1, *rows.shape).permute(0, 3, 1, 2)
         return F.conv2d(pixels, weight[:, :, None, None], bias).permute(0, 2, 3, 1).reshape(len(rows), -1)
+
+
+def reduce_by(values: Tensor, index: Tensor, count: int, reduce: str = "sum", floor: float = 0.0) -> Tensor:
+    """Give `count` slots the `"sum"`, or the `"max"` from `floor` up, of the `values[i]` that have `index[i]` there.
+
+    Sums are added in a fixed order on every device, so that a fit repeats exactly.
+    """
+    shape = (count, *values.shape[1:])
+    if reduce == "max":
+        spread = index[(..., *[None] * (values.ndim - 1))].expand_as(values)
+        return values.new_full(shape, floor).scatter_reduce(0, spread, values, "amax")
+    if values.is_cpu:
+        return values.new_zeros(shape).index_add(0, index, values)
+    return values.new_zeros(shape).index_put((index,), values, accumulate=True)
+
+
+def is_checkpoint(step: int, device: torch.device) -> bool:
+    """Tell whether a fitting loop may read a result back after `step`. A GPU is made to wait only now and then."""
+    return device.type == "cpu" or step % 8 == 7

@@ -174,7 +174,9 @@ class Stage(nn.Module):
         for name in self._fitted:
             current, saved = getattr(self, name), state_dict.get(prefix + name)
             if isinstance(saved, Tensor) and saved.shape != current.shape:
-                self._assign(name, current.new_empty(saved.shape, dtype=torch.promote_types(current.dtype, saved.dtype)))
+                self._assign(
+                    name, current.new_empty(saved.shape, dtype=torch.promote_types(current.dtype, saved.dtype))
+                )
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:

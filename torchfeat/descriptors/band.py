@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from torchfeat.core.fusion import backward_by, materialize
+
 
 class Band(NamedTuple):
     """The map `out[i] = sum over t of weight[i, t] * x[source[i, t]]`, and its transpose in the same form.
@@ -23,9 +25,7 @@ class Band(NamedTuple):
 
     def apply(self, x: Tensor, dim: int) -> Tensor:
         """Replace axis `dim` of `x` by the axes of `i`."""
-        if torch.compiler.is_compiling():
-            return _Banded.apply(x, dim, *self)
-        return _gather(x, dim, self.source, self.weight)
+        return _gather(x, *self, dim)
 
 
 def triangle_band(size: int, count: int, *, origin: int, spacing: int, radius: int, device: torch.device) -> Band:
@@ -76,7 +76,15 @@ def _column(count: int, device: torch.device) -> Tensor:
     return torch.arange(count, device=device)[:, None]
 
 
-def _gather(x: Tensor, dim: int, source: Tensor, weight: Tensor) -> Tensor:
+def _transposed_gather(gradient: Tensor, x: Tensor, *arguments: Any) -> Tensor:
+    source, weight, transposed_source, transposed_weight, dim = arguments
+    gradient = materialize(gradient) if source.ndim > 2 else gradient
+    flat = gradient.flatten(dim, dim + source.ndim - 2)
+    return _gather(flat, transposed_source, transposed_weight, source, weight, dim)
+
+
+@backward_by(_transposed_gather)
+def _gather(x: Tensor, source: Tensor, weight: Tensor, _source: Tensor, _weight: Tensor, dim: int) -> Tensor:
     def tap(t: int) -> tuple[Tensor, Tensor]:
         values = x.index_select(dim, source[..., t].flatten()).unflatten(dim, source.shape[:-1])
         return values, weight[(..., t) + (None,) * (x.ndim - dim - 1)]
@@ -85,21 +93,3 @@ def _gather(x: Tensor, dim: int, source: Tensor, weight: Tensor) -> Tensor:
     for t in range(1, source.shape[-1]):
         total = total.addcmul(*tap(t))
     return total
-
-
-class _Banded(torch.autograd.Function):
-    generate_vmap_rule = True
-
-    @staticmethod
-    def forward(x: Tensor, dim: int, source: Tensor, weight: Tensor, back: Tensor, back_weight: Tensor) -> Tensor:
-        return _gather(x, dim, source, weight)
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-        ctx.first, ctx.last = inputs[1], inputs[1] + inputs[2].ndim - 2
-        ctx.save_for_backward(*inputs[4:])
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
-        result = _gather(gradient.clone(memory_format=torch.contiguous_format).flatten(ctx.first, ctx.last), ctx.first, *ctx.saved_tensors)
-        return result, None, None, None, None, None

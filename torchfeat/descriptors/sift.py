@@ -107,10 +107,7 @@ def _bands(size: int, bin_size: int, step: int, span: int, device: torch.device)
 
 
 @fused(
-    "b h w,"
-    "r _, r _, h _, h _, y _ _, y _ _, r _, r _,"
-    "c _, c _, w _, w _, x _ _, x _ _, c _, c _"
-    "-> b y x _",
+    "b h w,r _, r _, h _, h _, y _ _, y _ _, r _, r _,c _, c _, w _, w _, x _ _, x _ _, c _, c _-> b y x _",
     nanoseconds=lambda gray, *tables, **_: 16 * gray.numel() + 250 * len(gray) * len(tables[4]) * len(tables[12]),
     typical={"b": 3, "h": 200, "w": 264, "r": 50, "c": 66, "y": 24, "x": 32},
 )

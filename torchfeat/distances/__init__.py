@@ -1,0 +1,1 @@
+"""Comparison measures and nearest-neighbour search."""

@@ -1,0 +1,1 @@
+"""From local descriptors to codes, and from codes to one vector an image."""

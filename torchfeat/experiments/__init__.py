@@ -1,0 +1,1 @@
+"""The `torchfeat` program: Hydra configs in, models and figures out."""

@@ -4,10 +4,12 @@ x grows to the right and y downwards, so angles turn clockwise on the screen, fr
 by slices: a convolution would run in TF32 on a GPU, and lose small differences.
 """
 
+import math
+
 import torch
 from torch import Tensor
 
-from torchfeat.core.fusion import materialize
+from torchfeat.core.fusion import backward_by, materialize
 from torchfeat.core.numerics import safe_sqrt
 
 _FLAT = 1e-9
@@ -19,17 +21,38 @@ _ARCTANGENT = (0.273234301, -0.150965915, 0.101145711, -0.0670002327, 0.03373694
 
 def central_gradient(images: Tensor) -> tuple[Tensor, Tensor]:
     """Return (d/dx, d/dy) over the last two axes: central differences inside, and one-sided ones on the border."""
-    return _difference(images, -1), _difference(images, -2)
+    height, width = images.shape[-2:]
+    return _difference(images, -1) * _gain(width, images), _difference(images, -2) * _gain(height, images)[:, None]
 
 
-def _difference(x: Tensor, dim: int) -> Tensor:
+def _gain(size: int, like: Tensor) -> Tensor:
+    position = torch.arange(size, device=like.device)
+    return materialize(torch.where((position == 0) | (position == size - 1), 1.0, 0.5).to(like.dtype))
+
+
+def _next_minus_previous(x: Tensor, dim: int, continued: float) -> Tensor:
     size = x.shape[dim]
-    before = 2 * x.narrow(dim, 0, 1) - x.narrow(dim, 1, 1)
-    after = 2 * x.narrow(dim, size - 1, 1) - x.narrow(dim, size - 2, 1)
-    extended = materialize(torch.cat([before, x, after], dim))
-    return (extended.narrow(dim, 2, size) - extended.narrow(dim, 0, size)) * 0.5
+    extended = materialize(torch.cat([continued * x.narrow(dim, 0, 1), x, continued * x.narrow(dim, size - 1, 1)], dim))
+    return extended.narrow(dim, 2, size) - extended.narrow(dim, 0, size)
 
 
+def _difference_adjoint(gradient: Tensor, x: Tensor, dim: int) -> Tensor:
+    return -_next_minus_previous(materialize(gradient), dim, -1.0)
+
+
+@backward_by(_difference_adjoint)
+def _difference(x: Tensor, dim: int) -> Tensor:
+    return _next_minus_previous(x, dim, 1.0)
+
+
+def _polar_adjoint(of_magnitude: Tensor, of_turns: Tensor, dx: Tensor, dy: Tensor) -> tuple[Tensor, Tensor]:
+    squares = dx * dx + dy * dy
+    inverse = torch.where(squares > _FLAT**2, squares.rsqrt(), 0.0)
+    along, around = of_magnitude * inverse, of_turns * inverse * inverse * (1 / math.tau)
+    return along * dx - around * dy, along * dy + around * dx
+
+
+@backward_by(_polar_adjoint)
 def polar(dx: Tensor, dy: Tensor) -> tuple[Tensor, Tensor]:
     """Return a gradient's magnitude, and its direction in turns, from 0 to 1. Both have finite slopes at zero.
 

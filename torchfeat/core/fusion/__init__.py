@@ -6,6 +6,16 @@ compiling, `function` dispatches it and gives it a gradient, and `cpu` and `gpu`
 
 from torchfeat.core.fusion.function import fused, recomputed
 from torchfeat.core.fusion.policy import expecting, fusion, job
-from torchfeat.core.fusion.tracing import constant, is_transformed, materialize
+from torchfeat.core.fusion.tracing import backward_by, constant, is_transformed, materialize
 
-__all__ = ["constant", "expecting", "fused", "fusion", "is_transformed", "job", "materialize", "recomputed"]
+__all__ = [
+    "backward_by",
+    "constant",
+    "expecting",
+    "fused",
+    "fusion",
+    "is_transformed",
+    "job",
+    "materialize",
+    "recomputed",
+]

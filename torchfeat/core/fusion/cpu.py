@@ -96,12 +96,11 @@ def _sources(value: object, seen: set[int]) -> Iterator[str]:
             return
         seen.add(id(value))
         if inspect.isclass(value):
-            named = [member for member in vars(value).values() if isinstance(member, staticmethod)]
-            named = [member.__func__ for member in named]
+            named = [member for member in vars(value).values() if inspect.isfunction(member)]
         else:
-            value = inspect.unwrap(value)
-            yield inspect.getsource(value)
-            named = [value.__globals__.get(name) for name in _names(value.__code__)]
+            plain = inspect.unwrap(value)
+            yield inspect.getsource(plain)
+            named = [getattr(value, "adjoint", None), *map(plain.__globals__.get, _names(plain.__code__))]
         for each in named:
             yield from _sources(each, seen)
 

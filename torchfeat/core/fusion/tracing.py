@@ -35,31 +35,55 @@ def constant(build: Callable[P, T]) -> Callable[P, T]:
     return lookup
 
 
+def backward_by(adjoint: Callable[..., Any]) -> Callable[[Callable[P, T]], Callable[P, T]]:
+    """Give the compiler a function's backward pass in a better form than the one that autograd derives.
+
+    `adjoint(*output_gradients, *arguments)` returns the gradients of the first arguments. Tensors come first among
+    those, and all are positional. Uncompiled code keeps to autograd, and so is the reference for `adjoint`.
+    """
+
+    def decorate(function: Callable[P, T]) -> Callable[P, T]:
+        class Differentiated(torch.autograd.Function):
+            generate_vmap_rule = True
+
+            @staticmethod
+            def forward(*arguments: Any) -> T:
+                return function(*arguments)  # type: ignore[call-arg]
+
+            @staticmethod
+            def setup_context(ctx: Any, inputs: tuple[Any, ...], output: T) -> None:
+                ctx.save_for_backward(*[each for each in inputs if isinstance(each, Tensor)])
+                ctx.options = [each for each in inputs if not isinstance(each, Tensor)]
+
+            @staticmethod
+            def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+                arguments = (*ctx.saved_tensors, *ctx.options)
+                results = adjoint(*gradients, *arguments)
+                results = results if isinstance(results, tuple) else (results,)
+                return results + (None,) * (len(arguments) - len(results))
+
+        @functools.wraps(function)
+        def call(*arguments: Any, **options: Any) -> T:
+            return (Differentiated.apply if torch.compiler.is_compiling() else function)(*arguments, **options)
+
+        call.adjoint = adjoint  # type: ignore[attr-defined]
+        return call
+
+    return decorate
+
+
 def materialize(x: Tensor) -> Tensor:
     """Return `x` contiguous, and make the compiler store it, and its gradient, in that layout.
 
     This ends one fused loop. Without it the compiler may repeat the steps before for each element that reads `x`.
     """
-    return _Materialize.apply(x) if torch.compiler.is_compiling() else x.contiguous()
+    return _stored(x) if torch.compiler.is_compiling() else x.contiguous()
 
 
-def _stored(x: Tensor) -> Tensor:
+def _store(x: Tensor, *_: Tensor) -> Tensor:
     # Explicit strides have no meaning until the values lie in memory.
     x = x.clone(memory_format=torch.contiguous_format)
     return x.as_strided(x.shape, [math.prod(x.shape[axis + 1 :]) for axis in range(x.ndim)])
 
 
-class _Materialize(torch.autograd.Function):
-    generate_vmap_rule = True
-
-    @staticmethod
-    def forward(x: Tensor) -> Tensor:
-        return _stored(x)
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Tensor], output: Tensor) -> None:
-        pass
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> Tensor:  # type: ignore[override]
-        return _stored(gradient)
+_stored = backward_by(_store)(_store)

@@ -1,0 +1,5 @@
+_target_: torchfeat.SVM
+kernel: chi2
+C: null
+gamma: null
+class_weight: null

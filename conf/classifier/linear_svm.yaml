@@ -1,0 +1,4 @@
+_target_: torchfeat.SVM
+kernel: linear
+C: null
+class_weight: null

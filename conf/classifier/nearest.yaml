@@ -1,0 +1,3 @@
+_target_: torchfeat.NearestNeighbors
+neighbors: 1
+measure: euclidean

@@ -1,0 +1,5 @@
+_target_: torchfeat.SVM
+kernel: rbf
+C: null
+gamma: null
+class_weight: null

@@ -1,0 +1,4 @@
+_target_: torchfeat.SoftAssignment
+codebook: ${codebook}
+neighbors: 5
+sharpness: null

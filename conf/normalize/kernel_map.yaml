@@ -1,0 +1,3 @@
+_target_: torchfeat.KernelMap
+kernel: chi2
+order: 1

@@ -1,0 +1,3 @@
+_target_: torchfeat.Normalize
+method: power
+power: 0.5

@@ -1,0 +1,3 @@
+_target_: torchfeat.PCA
+n_components: 64
+whiten: false

@@ -1,0 +1,43 @@
+"""What all classifiers share."""
+
+import torch
+from torch import Tensor
+
+from torchfeat.core.checks import check_vectors
+from torchfeat.core.layout import to_float
+from torchfeat.core.stage import Stage
+from torchfeat.core.statistics import collect
+from torchfeat.core.streams import Stream
+
+
+class Classifier(Stage):
+    """Vectors `(B, D)` to scores `(B, C)` in float32 or better, with a column for each label in `classes`."""
+
+    classes: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_fitted("classes", dtype=torch.int64)
+
+    @torch.no_grad()
+    def predict(self, x: Tensor) -> Tensor:
+        """Return the labels `(B,)`, as `fit` was given them."""
+        return self.classify(x)[0]
+
+    @torch.no_grad()
+    def classify(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the labels `(B,)`, and the score `(B,)` of each."""
+        scores, columns = self(x).max(1)
+        return self.classes[columns], scores
+
+    def _vectors(self, x: Tensor, known: Tensor) -> Tensor:
+        self.check_fitted()
+        check_vectors(self, x, known.shape[1])
+        return to_float(x, self.working_type(x))
+
+    def _collect(self, stream: Stream) -> tuple[Tensor, Tensor]:
+        """Set `classes`, and return all vectors with the column of each one's class."""
+        vectors, labels = collect(stream, self)
+        classes, columns = labels.unique(return_inverse=True)
+        self.set_fitted(classes=classes)
+        return vectors, columns

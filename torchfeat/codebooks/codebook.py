@@ -1,0 +1,55 @@
+"""What an encoder needs of a dictionary, however it was learned."""
+
+from torch import Tensor
+
+from torchfeat.core.checks import check_choice, check_features, check_int
+from torchfeat.core.layout import from_rows, to_float, to_rows
+from torchfeat.core.numerics import unit_length
+from torchfeat.core.stage import Stage
+from torchfeat.distances.measures import pairwise
+from torchfeat.distances.search import search
+
+MAX_WORDS = 1 << 20
+
+
+class Codebook(Stage):
+    """`n_clusters` words, each a centre. `forward` gives the distances to them: `(B, D, ...)` to `(B, K, ...)`."""
+
+    centers: Tensor
+
+    def __init__(self, n_clusters: int, measure: str, trainable: bool) -> None:
+        super().__init__()
+        self.n_clusters = check_int("n_clusters", n_clusters, high=MAX_WORDS)
+        self.measure = check_choice("measure", measure, ("euclidean", "cosine"))
+        self.trainable = trainable
+        self.register_fitted("centers", trainable=trainable)
+
+    def forward(self, x: Tensor) -> Tensor:
+        rows = self.rows(x)
+        return from_rows(pairwise(rows, self.centers.to(rows.dtype), self.measure), x)
+
+    def predict(self, x: Tensor) -> Tensor:
+        """Return the index `(B, ...)` of the word nearest to each vector of `(B, D, ...)`."""
+        return from_rows(self.nearest(self.rows(x), 1), x)[:, 0]
+
+    def rows(self, x: Tensor) -> Tensor:
+        """Check `(B, D, ...)`, and return its vectors as rows `(N, D)`."""
+        self.check_fitted()
+        check_features(self, x, self.centers.shape[1])
+        return to_float(to_rows(x), self.working_type(x))
+
+    def nearest(self, rows: Tensor, k: int) -> Tensor:
+        """Return the `k` words nearest to each row, as `(N, k)`."""
+        return search(rows, self.centers, k, self.measure)
+
+    def embed(self, rows: Tensor) -> Tensor:
+        """Put rows or centres where Euclidean distances rank them as the codebook's measure does."""
+        return unit_length(rows, 1) if self.measure == "cosine" else rows
+
+    def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *args: object) -> None:  # type: ignore[override]
+        saved = state_dict.get(prefix + "centers")
+        if saved is not None and len(saved) not in (0, self.n_clusters):
+            raise RuntimeError(
+                f"{prefix}centers has {len(saved)} words, but n_clusters is {self.n_clusters}; match them"
+            )
+        super()._load_from_state_dict(state_dict, prefix, *args)

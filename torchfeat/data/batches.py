@@ -1,0 +1,90 @@
+"""Batches of images of one size, decoded on other threads while the last batch is in use."""
+
+import itertools
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchfeat.core.checks import check_choice, check_int
+from torchfeat.data.dataset import Image
+from torchfeat.data.images import COLORS, UnreadableImageError
+
+_PIXELS_ON_A_CPU, _PIXELS_ON_A_GPU = 1 << 22, 1 << 25
+
+
+class ImageBatches:
+    """A re-iterable of `(images, labels)` on a device. Images are grouped by size, and never padded or resized.
+
+    Args:
+        images: Such as `read_images` gives.
+        labels: One for each image. They default to the images' positions, from which their order can be restored.
+        color: `"gray"` or `"rgb"`.
+        device: Copies to a GPU come from pinned memory, and do not block.
+        batch_size: The most images in a batch. Large images come in smaller batches.
+        on_error: Gets the error of each image that cannot be decoded, which is then left out. The default raises it.
+        on_progress: Gets the number of images done, after each batch of a pass.
+    """
+
+    def __init__(
+        self,
+        images: Sequence[Image],
+        labels: Sequence[int] | np.ndarray | None = None,
+        *,
+        color: str = "rgb",
+        device: torch.device | str = "cpu",
+        batch_size: int = 256,
+        on_error: Callable[[UnreadableImageError], object] | None = None,
+        on_progress: Callable[[int], object] | None = None,
+    ) -> None:
+        self.dataset = images
+        self._labels = torch.arange(len(images)) if labels is None else torch.as_tensor(labels)
+        if len(self._labels) != len(images):
+            raise ValueError(f"expected one label for each of {len(images)} images, got {len(self._labels)}")
+        self._color, self._device = check_choice("color", color, COLORS), torch.device(device)
+        self._on_error, self._on_progress = on_error, on_progress
+        by_size = defaultdict(list)
+        for index, image in enumerate(images):
+            by_size[image.size].append(index)
+        pixels = _PIXELS_ON_A_CPU if self._device.type == "cpu" else _PIXELS_ON_A_GPU
+        self._plan: list[list[int]] = []
+        for (height, width), indices in by_size.items():
+            length = min(check_int("batch_size", batch_size), max(1, pixels // (height * width)))
+            self._plan += [indices[start : start + length] for start in range(0, len(indices), length)]
+
+    def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:
+        threads = torch.get_num_threads()
+        workers = min(max(1, threads // 2), 8) if self._device.type == "cpu" else min(threads, 16)
+        pool, done = ThreadPoolExecutor(workers), 0
+        submitted = (pool.submit(self._load, indices) for indices in self._plan)
+        try:
+            ahead = deque(itertools.islice(submitted, workers + 1))
+            for indices in self._plan:
+                batches = ahead.popleft().result()
+                ahead.extend(itertools.islice(submitted, 1))
+                for pixels, labels in batches:
+                    yield pixels.to(self._device, non_blocking=True), labels
+                done += len(indices)
+                if self._on_progress:
+                    self._on_progress(done)
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def _load(self, indices: list[int]) -> list[tuple[Tensor, Tensor]]:
+        """Decode images into a batch for each depth, and each size in case a header misled."""
+        alike: defaultdict[object, dict[int, np.ndarray]] = defaultdict(dict)
+        for index in indices:
+            try:
+                pixels = self.dataset[index].read(self._color).numpy()
+            except UnreadableImageError as error:
+                if self._on_error is None:
+                    raise
+                self._on_error(error)
+            else:
+                alike[pixels.dtype, pixels.shape][index] = pixels
+        # Stacked by NumPy, since torch would start a second team of threads from this one.
+        batches = [(torch.from_numpy(np.stack([*group.values()])), self._labels[[*group]]) for group in alike.values()]
+        return [(pixels.pin_memory() if self._device.type == "cuda" else pixels, labels) for pixels, labels in batches]

@@ -1,0 +1,136 @@
+"""Reading one image file, as a viewer shows it and at its full depth.
+
+The format is told from the content. EXIF rotation is applied, and transparent pixels are laid over white.
+"""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
+from torch import Tensor
+
+from torchfeat.core.checks import check_choice
+from torchfeat.core.layout import to_float
+from torchfeat.filters.color import to_gray
+
+COLORS = ("gray", "rgb")
+MAX_PIXELS = 80_000_000
+
+_FORMATS = ("JPEG", "PNG", "PPM", "BMP", "GIF", "TIFF", "WEBP")
+_ENDINGS = {"JPEG": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
+_LOW_BYTES = {"B": "L", "L": "B", "N": "B" if np.little_endian else "L"}
+
+
+class UnreadableImageError(ValueError):
+    """A file cannot be used as an image. The message names it and the cause."""
+
+
+class NotAnImageError(UnreadableImageError):
+    """A file does not begin as any supported image does."""
+
+
+class ImageOnDisk(NamedTuple):
+    """An image that has been checked but not decoded."""
+
+    name: str
+    size: tuple[int, int]
+    """Height and width."""
+    path: Path
+
+    def read(self, color: str) -> Tensor:
+        """Return the pixels `(C, H, W)`, as `uint8` or, if they are deeper, in floating point."""
+        return _decode(self.path, color)
+
+
+def read_image(path: str | os.PathLike[str], color: str = "rgb") -> Tensor:
+    """Read a JPEG, PNG, PGM, PPM, BMP, GIF, TIFF or WebP file as float32 `(C, H, W)`.
+
+    Integers are scaled to [0, 1] by their type's maximum. Floating point values stay as they are.
+
+    Args:
+        path: The file.
+        color: `"gray"` gives one channel and `"rgb"` three, whatever the file has.
+    """
+    return to_float(_decode(Path(path).expanduser(), check_choice("color", color, COLORS)))
+
+
+def inspect_image(path: Path, name: str) -> ImageOnDisk:
+    """Check that a file is one whole image. A JPEG or PNG that ends as it should is not decoded for this."""
+    with _opened(path) as image:
+        assert image.fp
+        width, height = image.size
+        image.fp.seek(-8, os.SEEK_END)
+        if not image.fp.read().endswith(_ENDINGS.get(str(image.format), ())):
+            image.load()
+            width, height = image.size
+        is_turned = "exif" in image.info and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+        return ImageOnDisk(name, (width, height) if is_turned else (height, width), path)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[ImageFile.ImageFile]:
+    """Open an image, and put its name into any error inside the block."""
+    too_large = f"it has more than {MAX_PIXELS:,} pixels; shrink it, or cut it into tiles"
+    try:
+        with path.open("rb") as file, Image.open(file, formats=_FORMATS) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise ValueError(too_large)
+            # Cameras put previews and depth maps into further frames of a JPEG, which Pillow then calls MPO.
+            if image.format != "MPO" and getattr(image, "is_animated", False):
+                raise ValueError("it has several pages or frames; save each as a file of its own")
+            yield image
+    except UnidentifiedImageError:
+        cause = f"damaged, or not {', '.join(_FORMATS[:-1])} or {_FORMATS[-1]}" if path.stat().st_size else "empty"
+        raise NotAnImageError(f"cannot read {path}: it is {cause}") from None
+    except Image.DecompressionBombError:
+        raise UnreadableImageError(f"cannot read {path}: {too_large}") from None
+    except (EOFError, OSError, SyntaxError, TypeError, ValueError) as error:
+        raise UnreadableImageError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
+
+
+def _decode(path: Path, color: str) -> Tensor:
+    with _opened(path) as image:
+        if _has_deep_color(image):
+            pixels = _deep_color(path)
+        elif image.mode.startswith(("I", "F")):
+            pixels = _channels_first(image, np.float32) / (1 if image.mode == "F" else 65535)
+            if not pixels.isfinite().all():
+                raise ValueError("it holds NaN or infinity")
+        else:
+            ImageOps.exif_transpose(image, in_place=True)
+            flat = _over_white(image) if image.has_transparency_data else image
+            mode = "L" if color == "gray" else "RGB"
+            return _channels_first(flat if flat.mode == mode else flat.convert(mode), np.uint8)
+    return to_gray(pixels[None])[0] if color == "gray" else pixels.expand(3, -1, -1).contiguous()
+
+
+def _channels_first(image: Image.Image, dtype: type) -> Tensor:
+    ImageOps.exif_transpose(image, in_place=True)
+    return torch.from_numpy(np.array(np.atleast_3d(np.asarray(image)).transpose(2, 0, 1), dtype, order="C"))
+
+
+def _over_white(image: Image.Image) -> Image.Image:
+    return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+
+
+def _raw_mode(tile: ImageFile._Tile) -> str:
+    return str(tile.args[0] if isinstance(tile.args, tuple) else tile.args)
+
+
+def _has_deep_color(image: ImageFile.ImageFile) -> bool:
+    return any(_raw_mode(tile).startswith(("RGB;16", "RGBA;16", "RGBX;16")) for tile in image.tile[:1])
+
+
+def _deep_color(path: Path) -> Tensor:
+    """Read 16-bit colour. Pillow keeps only the high bytes, so a second reading in the other byte order gets the low."""
+    with _opened(path) as high, _opened(path) as low:
+        for index, tile in enumerate(low.tile):
+            swapped = _raw_mode(tile)[:-1] + _LOW_BYTES[_raw_mode(tile)[-1]]
+            low.tile[index] = tile._replace(args=(swapped, *tile.args[1:]) if isinstance(tile.args, tuple) else swapped)
+        pixels = (_channels_first(high, np.float32) * 256 + _channels_first(low, np.float32)) / 65535
+    return pixels if len(pixels) == 3 else 1 - pixels[3] * (1 - pixels[:3])

@@ -1,0 +1,161 @@
+"""Seeded splits that keep the classes' proportions, and keep each group of images on one side."""
+
+import logging
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from torchfeat.core.checks import check_float, check_int
+from torchfeat.data.dataset import Dataset
+
+log = logging.getLogger("torchfeat")
+
+_DEFAULT_SHARE = 0.8
+
+
+class Split(NamedTuple):
+    """Indices into a data set, and the seed for what is fitted on them."""
+
+    train: np.ndarray
+    test: np.ndarray
+    seed: int
+    validation: "Split | None" = None
+    """A split that holds no test image, by which to choose among settings."""
+
+
+def make_splits(
+    dataset: Dataset,
+    *,
+    train: float | None = None,
+    folds: int | None = None,
+    repeats: int = 1,
+    groups: str | None = None,
+    validation: float | None = None,
+    seed: int = 0,
+) -> list[Split]:
+    """Split a data set `repeats` times, with the seeds `seed`, `seed + 1` and so on.
+
+    Args:
+        dataset: Its own parts are used, unless `train` or `folds` is given or it has no test part.
+        train: The share of each class to train on, or from 1 up the number of images. The default is 0.8.
+        folds: Cross-validate with this many folds instead.
+        repeats: With the data set's own parts, only the seed of the fit changes.
+        groups: A regular expression. Files whose names give the same match, or the same captures, stay together.
+        validation: The share of the training images to validate on, where the data set has no such part.
+        seed: The first seed.
+    """
+    if train is not None and folds is not None:
+        raise ValueError("split.train and split.folds exclude each other; set one of them to null")
+    group_of, everything = _groups(dataset, groups), np.arange(len(dataset.images))
+    own = {part: np.flatnonzero(dataset.parts == part) for part in ("train", "validation", "test")}
+    is_given = train is None and folds is None and len(own["test"]) > 0
+    if is_given:
+        _check_given(dataset, group_of)
+    splits = []
+    for each in range(seed, seed + check_int("split.repeats", repeats, high=1000)):
+        dealer = _Dealer(dataset, group_of, each)
+        if is_given:
+            drawn = [Split(own["train"], own["test"], each)]
+        elif folds is None:
+            drawn = [dealer.hold_out(everything, _DEFAULT_SHARE if train is None else train)]
+        else:
+            drawn = dealer.folds(everything, check_int("split.folds", folds, 2, min(1000, len(everything))))
+        for split in drawn:
+            if is_given and len(own["validation"]):
+                split = split._replace(validation=Split(split.train, own["validation"], each))
+            elif validation:
+                share = 1 - check_float("split.validation", validation, high=0.9)
+                split = split._replace(validation=dealer.hold_out(split.train, share))
+            splits.append(split)
+    tested = {label for split in splits for label in np.unique(dataset.labels[split.test])}
+    if untested := [name for label, name in enumerate(dataset.classes) if label not in tested]:
+        log.warning("the classes %s have no test images, so the accuracy leaves them out", untested)
+    return splits
+
+
+class _Dealer:
+    """Deals shuffled groups, each to the side that most lacks its classes."""
+
+    def __init__(self, dataset: Dataset, group_of: np.ndarray, seed: int) -> None:
+        self.dataset, self.group_of, self.seed = dataset, group_of, seed
+        self.random = np.random.default_rng(seed)
+
+    def hold_out(self, indices: np.ndarray, train: float) -> Split:
+        sizes = np.bincount(self.dataset.labels[indices])
+        if check_float("split.train", train) < 1:
+            wanted = np.clip(np.round(train * sizes), 1, np.maximum(sizes - 1, 1))
+        else:
+            wanted = np.full(len(sizes), check_int("split.train, unless a fraction,", train))
+            if small := [self.dataset.classes[label] for label in np.flatnonzero(sizes < wanted)]:
+                raise ValueError(f"split.train asks for {train} images a class, but {small} have fewer")
+        return self._split(indices, self._deal(indices, [wanted.tolist(), (sizes - wanted).tolist()]) == 1)
+
+    def folds(self, indices: np.ndarray, count: int) -> list[Split]:
+        sides = self._deal(indices, [(np.bincount(self.dataset.labels[indices]) / count).tolist()] * count)
+        return [self._split(indices, sides == fold) for fold in range(count)]
+
+    def _deal(self, indices: np.ndarray, wanted: Sequence[Sequence[float]]) -> np.ndarray:
+        """Return each image's side, given how many images of each class each side should get."""
+        labels, groups = self.dataset.labels[indices].tolist(), self.group_of[indices].tolist()
+        contents: defaultdict[int, Counter[int]] = defaultdict(Counter)
+        for group, label in zip(groups, labels, strict=True):
+            contents[group][label] += 1
+        sizes, held, totals, side_of = Counter(labels), [Counter[int]() for _ in wanted], [0] * len(wanted), {}
+
+        def need(side: int, content: Counter[int]) -> tuple[float, int]:
+            lacks = {c: 1 - held[side][c] / wanted[side][c] if wanted[side][c] else -1e9 for c in content}
+            # Among equal folds the smallest goes first. Otherwise the training side does.
+            return sum(lacks[c] * content[c] / sizes[c] for c in content), -totals[side] if len(wanted) > 2 else 0
+
+        for group in self.random.permutation(list(contents)).tolist():
+            content = contents[group]
+            side_of[group] = side = max(range(len(wanted)), key=lambda side, content=content: need(side, content))  # type: ignore[misc]
+            held[side].update(content)
+            totals[side] += content.total()
+        return np.array([side_of[group] for group in groups])
+
+    def _split(self, indices: np.ndarray, is_test: np.ndarray) -> Split:
+        """Make a split, in which a class that has too few groups for both sides is trained on."""
+        labels, groups = self.dataset.labels[indices], self.group_of[indices]
+        is_test = is_test & ~np.isin(groups, groups[~np.isin(labels, labels[~is_test])])
+        if not is_test.any():
+            raise ValueError(
+                f"{len(indices)} images in {len(set(groups))} groups leave none to test on; "
+                "add images, or lower split.train or split.folds"
+            )
+        return Split(indices[~is_test], indices[is_test], self.seed)
+
+
+def _groups(dataset: Dataset, pattern: str | None) -> np.ndarray:
+    if pattern is None:
+        return np.arange(len(dataset.images))
+    try:
+        expression = re.compile(pattern)
+    except re.error as error:
+        raise ValueError(f"split.groups must be a regular expression, got {pattern!r}: {error}") from None
+    numbers: dict[object, int] = {}
+    groups = []
+    for image in dataset.images:
+        match = expression.search(image.name.rpartition("/")[2]) or expression.search(image.name)
+        if match is None:
+            raise ValueError(f"split.groups is {pattern!r}, which does not match {image.name!r}")
+        groups.append(numbers.setdefault(match.groups() or match[0], len(numbers)))
+    return np.array(groups)
+
+
+def _check_given(dataset: Dataset, group_of: np.ndarray) -> None:
+    trained = dataset.parts == "train"
+    if unknown := [dataset.classes[label] for label in np.setdiff1d(dataset.labels, dataset.labels[trained])]:
+        raise ValueError(
+            f"the classes {unknown} have no training images; give their folders the same name in each part"
+        )
+    part_of: dict[int, str] = {}
+    for image, group, part in zip(dataset.images, group_of, dataset.parts, strict=True):
+        if part_of.setdefault(group, part) != part:
+            raise ValueError(
+                f"the group of {image.name!r} has images in both {part_of[group]} and {part}; "
+                "move them, or draw a new split with split.train"
+            )

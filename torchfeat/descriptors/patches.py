@@ -1,0 +1,62 @@
+"""Raw patches as local descriptors."""
+
+from torch import Tensor
+
+from torchfeat.core.checks import check_bool, check_float, check_images, check_int
+from torchfeat.core.layout import to_float
+from torchfeat.core.stage import Stage
+
+_NOISE = 1e-6
+"""Contrast at the level of float32 rounding, which must not be normalised into a pattern."""
+
+
+class Patches(Stage):
+    """Square patches on a regular grid: `(B, C, H, W)` to `(B, C * size * size, H', W')`, ordered as in `F.unfold`.
+
+    A side of H pixels gives (H - size) // step + 1 patches.
+
+    Args:
+        size: The side of a patch in pixels.
+        step: Pixels from one patch to the next.
+        normalize: Subtract each patch's mean, and divide by sqrt(v + damping^2 * m), where v is its variance and m the
+            mean of v over its image.
+        damping: Keeps noise in flat regions from being raised to full contrast, whatever the exposure.
+
+    Example:
+        >>> Patches(size=6, step=2, normalize=True)(torch.rand(2, 3, 32, 32)).shape
+        torch.Size([2, 108, 14, 14])
+    """
+
+    def __init__(self, size: int = 8, step: int = 4, *, normalize: bool = False, damping: float = 0.1) -> None:
+        super().__init__()
+        self.size = check_int("size", size, high=256)
+        self.step = check_int("step", step, high=4096)
+        self.normalize = check_bool("normalize", normalize)
+        self.damping = check_float("damping", damping, allow_zero=True)
+
+    @property
+    def out_channels(self) -> int:
+        """The features that each channel of the input gives."""
+        return self.size**2
+
+    @property
+    def stride(self) -> int:
+        """Map position i is centred on pixel `offset + stride * i`."""
+        return self.step
+
+    @property
+    def offset(self) -> float:
+        """The pixel on which the first patch is centred."""
+        return (self.size - 1) / 2
+
+    def forward(self, images: Tensor) -> Tensor:
+        check_images(self, images, least=self.size)
+        pixels = to_float(images, self.working_type(images))
+        windows = pixels.unfold(2, self.size, self.step).unfold(3, self.size, self.step)
+        patches = windows.movedim(1, 3).flatten(3)
+        if self.normalize:
+            patches = patches - patches[..., :1]  # Exactly zero on a flat patch, which its rounded mean would not give.
+            patches = patches - patches.mean(3, keepdim=True)
+            variance = patches.square().mean(3, keepdim=True)
+            patches = patches * (variance + self.damping**2 * variance.mean((1, 2), keepdim=True) + _NOISE**2).rsqrt()
+        return patches.movedim(3, 1).to(self.result_type(images))

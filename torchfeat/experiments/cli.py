@@ -1,0 +1,111 @@
+"""The command line: a thin shell that composes a config, runs its task, and words a mistake in one line."""
+
+import argparse
+import logging
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from hydra.errors import HydraException, InstantiationException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from torchfeat.core.checks import NotFittedError, check_choice
+from torchfeat.experiments import configs, console
+from torchfeat.experiments.outputs import Output
+from torchfeat.experiments.predict import predict
+from torchfeat.experiments.train import train
+
+log = logging.getLogger("torchfeat")
+
+TASKS = {"train": train, "predict": predict}
+
+_MISTAKES = (
+    *(ValueError, TypeError, OSError, NotFittedError),
+    *(HydraException, OmegaConfBaseException, MemoryError, torch.OutOfMemoryError),
+)
+
+_EXAMPLES = """examples:
+  torchfeat                                    train and test on sample photographs
+  torchfeat data.root=~/scenes output=runs/a   a folder with a subfolder for each class
+  torchfeat experiment=scene15_pyramid data.root=~/scene15
+  torchfeat -m data.root=~/scenes encoder=hard,soft codebook.n_clusters=200,400
+  torchfeat task=predict model=runs/a/model.safetensors data.root=~/new
+"""
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the program, and return its exit status."""
+    parser = argparse.ArgumentParser(
+        "torchfeat",
+        description="Train, test and apply classical image recognisers.",
+        epilog=f"{_EXAMPLES}\n{configs.overview()}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("overrides", nargs="*", metavar="key=value", help="a setting or a choice, in Hydra's syntax")
+    parser.add_argument("-m", "--multirun", action="store_true", help="sweep over comma-separated values")
+    parser.add_argument("-cd", "--config-dir", type=Path, metavar="DIR", help="a folder with more configs")
+    parser.add_argument("-c", "--cfg", nargs="?", const="job", choices=["job"], help="print all settings, and stop")
+    options = parser.parse_intermixed_args(arguments)
+    try:
+        with console.logging_to_terminal(), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="PIL")  # What matters about a file is reported with its name.
+            overrides = configs.overrides(options.overrides, options.config_dir, sweep=options.multirun)
+            if options.cfg:
+                print(OmegaConf.to_yaml(configs.compose(overrides)), end="")
+            elif options.multirun:
+                _sweep(overrides)
+            else:
+                config = configs.compose(overrides)
+                run(config, config.output)
+    except KeyboardInterrupt:
+        return 130
+    except _MISTAKES as error:
+        if os.environ.get("HYDRA_FULL_ERROR") == "1":
+            raise
+        print(f"torchfeat: error: {_one_line(error)}", file=sys.stderr)
+        return 1
+    return 0
+
+
+def run(config: DictConfig, folder: str | Path | None) -> dict[str, Any]:
+    """Run the task that a config names, write its results to `folder` or a new one, and return its metrics."""
+    task = TASKS[check_choice("task", config.task, TASKS)]
+    with Output(folder) as output:
+        metrics = task(config, output)
+        log.info("Results are in %s", output.folder)
+    return metrics
+
+
+def _sweep(overrides: list[str]) -> None:
+    with Output(configs.sweep_output(overrides)) as output:
+        rows = [
+            {"run": str(number), **settings, **{name: metrics[name] for name in _RANKED if name in metrics}}
+            for number, (settings, metrics) in enumerate(configs.sweep(overrides, _sweep_job, output.folder))
+        ]
+        rows.sort(key=lambda row: -row.get(_RANKED[0], 0))
+        output.make_way(["sweep.csv"])
+        output.write_table("sweep.csv", rows)
+        console.show_table(rows, title="Ranked by validation accuracy")
+
+
+_RANKED = ("validation_accuracy", "accuracy")
+
+
+def _sweep_job(config: DictConfig) -> dict[str, Any]:
+    if config.split.validation is None:
+        config.split.validation = 0.2
+    return run(config, configs.job_folder())
+
+
+def _one_line(error: BaseException) -> str:
+    if isinstance(error, InstantiationException) and error.__cause__:
+        return f"{str(error).rpartition('full_key: ')[2].splitlines()[0]}: {_one_line(error.__cause__)}"
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    text = str(error).partition("Config search path:")[0].partition("See https://hydra.cc")[0]
+    return " ".join(text.partition("    full_key:")[0].split()) or type(error).__name__

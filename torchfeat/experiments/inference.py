@@ -1,0 +1,117 @@
+"""Running a fitted recogniser over any number of images, in memory that does not grow with them."""
+
+import itertools
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from omegaconf import DictConfig
+from torch import Tensor
+
+from torchfeat.classifiers.classifier import Classifier
+from torchfeat.core.checks import check_bool, check_choice, check_int
+from torchfeat.core.fusion import expecting, fusion, job
+from torchfeat.core.pipeline import Pipeline
+from torchfeat.core.stage import Stage
+from torchfeat.data import ImageBatches
+from torchfeat.data.dataset import Image
+from torchfeat.data.folders import summarize
+from torchfeat.data.images import COLORS, UnreadableImageError
+from torchfeat.experiments.configs import choose_device
+from torchfeat.experiments.console import progress
+
+log = logging.getLogger("torchfeat")
+
+_VECTORS_AT_ONCE = 256
+
+
+@dataclass
+class Reader:
+    """How a run reads its images, and the files that failed only when they were decoded."""
+
+    color: str
+    device: torch.device
+    batch_size: int
+    skip_unreadable: bool
+    failures: dict[str, None] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, config: DictConfig, color: str | None = None) -> "Reader":
+        """Check and take the settings of a config. `color` is that of a saved model."""
+        return cls(
+            check_choice("data.color", color or config.data.color, COLORS),
+            choose_device(config.device),
+            check_int("data.batch_size", config.data.batch_size),
+            check_bool("data.skip_unreadable", config.data.skip_unreadable),
+        )
+
+    def batches(
+        self, images: Sequence[Image], labels: np.ndarray | None, on_progress: Callable[[int], object], *, go_on: bool
+    ) -> ImageBatches:
+        """Return batches of the images. With `go_on`, one that fails is noted for `report` and left out."""
+        on_error = (lambda error: self.failures.setdefault(str(error))) if go_on or self.skip_unreadable else None
+        options: dict[str, Any] = {"color": self.color, "device": self.device, "batch_size": self.batch_size}
+        return ImageBatches(images, labels, **options, on_error=on_error, on_progress=on_progress)
+
+    def report(self) -> None:
+        """Name the images that were left out, as an error unless the user asked to skip them."""
+        if self.failures and not self.skip_unreadable:
+            raise UnreadableImageError(f"{summarize(list(self.failures))} (the results of all others are written)")
+        for failure in self.failures:
+            log.warning("skipped: %s", failure)
+
+    def try_extremes(self, model: Pipeline, images: Sequence[Image]) -> None:
+        """Run the stages that are ready on the lowest and the narrowest image, so that a misfit is named early."""
+        ready = itertools.takewhile(lambda stage: not isinstance(stage, Stage) or stage.is_fitted, model)
+        front = Pipeline(*ready)
+        for side in (0, 1):
+            image = min(images, key=lambda image, side=side: image.size[side])  # type: ignore[misc]
+            try:
+                with fusion("off"), torch.no_grad():
+                    front(torch.zeros(0, 1 if self.color == "gray" else 3, *image.size, device=self.device))
+            except ValueError as error:
+                raise ValueError(f"{image.name}: {error}") from error
+
+
+def recognize(
+    model: Pipeline, images: Sequence[Image], reader: Reader, description: str
+) -> dict[int, tuple[int, float]]:
+    """Return the label and the score of each image that can be read, by its position and in order."""
+    classifier = check_recognizer(model)
+    results: dict[int, tuple[int, float]] = {}
+    with progress(description, len(images)) as show, torch.no_grad(), job():
+        for vectors, positions in _vectors(model[:-1], reader.batches(images, None, show, go_on=True)):
+            with expecting(len(images) / len(vectors)):
+                labels, scores = classifier.classify(vectors)
+            results.update(zip(positions, zip(labels.tolist(), scores.tolist(), strict=True), strict=True))
+    return dict(sorted(results.items()))
+
+
+def check_recognizer(model: object) -> Classifier:
+    """Require a pipeline that ends in a classifier, and return that."""
+    last = model[-1] if isinstance(model, Pipeline) and len(model) else model
+    if not isinstance(model, Pipeline) or not isinstance(last, Classifier):
+        raise TypeError(f"the model must be a Pipeline that ends in a classifier, but ends in {type(last).__name__}")
+    return last
+
+
+def _vectors(features: Pipeline, batches: ImageBatches) -> Iterator[tuple[Tensor, list[int]]]:
+    """Describe batches, and join those of rare sizes, which are too small for a classifier to be fast on."""
+    vectors: list[Tensor] = []
+    positions: list[int] = []
+    for pixels, indices in batches:
+        try:
+            with expecting(len(batches.dataset) / len(pixels)):
+                described = features(pixels)
+        except ValueError as error:
+            raise ValueError(f"{batches.dataset[int(indices[0])].name}: {error}") from error
+        if vectors and (len(positions) >= _VECTORS_AT_ONCE or described.shape[1:] != vectors[0].shape[1:]):
+            yield torch.cat(vectors), positions
+            vectors, positions = [], []
+        vectors.append(described)
+        positions += indices.tolist()
+    if vectors:
+        yield torch.cat(vectors), positions

@@ -1,0 +1,89 @@
+"""A run's output folder. Each file appears whole, and no earlier result is lost."""
+
+import csv
+import io
+import itertools
+import json
+import logging
+import re
+import tempfile
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+from omegaconf import DictConfig, OmegaConf
+
+from torchfeat.core.files import write_atomically
+
+log = logging.getLogger("torchfeat")
+
+
+class Output:
+    """The folder that the user names, or a new one under `runs`. A folder made in vain is removed again."""
+
+    def __init__(self, folder: str | Path | None) -> None:
+        if folder is None:
+            self.folder, self._is_new = _new_folder(Path("runs"), time.strftime("%Y-%m-%d_%H-%M-%S")), True
+        else:
+            self.folder = Path(str(folder)).expanduser()
+            self._is_new = not self.folder.exists()
+            self.folder.mkdir(parents=True, exist_ok=True)
+        try:
+            tempfile.TemporaryFile(dir=self.folder).close()  # To fail before the work, not after.
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, str(self.folder)) from error
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if self._is_new:
+            with suppress(OSError):
+                self.folder.rmdir()
+
+    def begin(self, config: DictConfig, names: Iterable[str]) -> None:
+        """Make way for the files `names`, and write the resolved config."""
+        self.make_way([*names, "config.yaml"])
+        self.write("config.yaml", OmegaConf.to_yaml(OmegaConf.to_container(config, resolve=True)))
+
+    def make_way(self, names: Iterable[str]) -> None:
+        """Move any earlier files of these names into a folder of their own."""
+        if earlier := [self.folder / name for name in names if (self.folder / name).exists()]:
+            archive = _new_folder(self.folder, "earlier")
+            for file in earlier:
+                file.rename(archive / file.name)
+            log.info("Moved the earlier results to %s", archive)
+
+    def write(self, name: str, text: str) -> None:
+        """Write a text file in UTF-8. Bytes of a file name that are not text appear as escapes."""
+        write_atomically(self.folder / name, text.encode(errors="backslashreplace"))
+
+    def write_json(self, name: str, value: object) -> None:
+        """Write a JSON file."""
+        self.write(name, json.dumps(value, indent=2, allow_nan=False) + "\n")
+
+    def write_table(self, name: str, rows: Sequence[Mapping[str, object]]) -> None:
+        """Write a CSV file. Text that a spreadsheet would run as a formula gets an apostrophe in front."""
+        text = io.StringIO()
+        lines = itertools.chain((row.keys() for row in rows[:1]), (row.values() for row in rows))
+        csv.writer(text).writerows(map(_as_text, line) for line in lines)
+        self.write(name, text.getvalue())
+
+
+def _as_text(value: object) -> object:
+    is_formula = isinstance(value, str) and re.match(r"\s*[=+\-@]|[\t\r]", value) and not re.fullmatch(r"-\d+", value)
+    return f"'{value}" if is_formula else value
+
+
+def _new_folder(parent: Path, name: str) -> Path:
+    """Make a folder that no other process has, by numbering the name if need be."""
+    for number in itertools.count(1):
+        folder = parent / (name if number == 1 else f"{name}_{number}")
+        if not (folder.exists() or folder.is_symlink()):
+            parent.mkdir(parents=True, exist_ok=True)
+            with suppress(FileExistsError):
+                folder.mkdir()
+                break
+    return folder

@@ -1,0 +1,108 @@
+"""`task=train`: fit a pipeline on each split of a data set, and test it."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from omegaconf import DictConfig
+
+from torchfeat.core.checks import check_seed
+from torchfeat.core.pipeline import Pipeline
+from torchfeat.core.saving import save
+from torchfeat.data import Dataset, read_classes, sample_crops
+from torchfeat.data.splits import Split, make_splits
+from torchfeat.experiments.configs import build_pipeline
+from torchfeat.experiments.console import progress, show_table
+from torchfeat.experiments.inference import Reader, check_recognizer, recognize
+from torchfeat.experiments.metrics import combine, score_split
+from torchfeat.experiments.outputs import Output
+
+log = logging.getLogger("torchfeat")
+
+MODEL, METRICS, PREDICTIONS = "model.safetensors", "metrics.json", "predictions.csv"
+
+
+def train(config: DictConfig, output: Output) -> dict[str, Any]:
+    """Write the first split's model, and the predictions and metrics of all splits. Return the metrics."""
+    reader, seed = Reader.of(config), check_seed(config.seed)
+    unfitted = build_pipeline(config, seed).to(reader.device)
+    check_recognizer(unfitted)
+    dataset = _read_dataset(config.data)
+    splits = make_splits(dataset, **config.split, seed=seed)
+    reader.try_extremes(unfitted, dataset.images)
+    sizes = len(splits[0].train), len(splits[0].test), len(dataset.classes)
+    log.info("Training on %d images and testing on %d, in %d classes, on %s", *sizes, reader.device)
+
+    scores, rows = [], []
+    for number, split in enumerate(splits):
+        step = f" ({number + 1} of {len(splits)})" if len(splits) > 1 else ""
+        model = _fit(config, dataset, split, reader, f"Training{step}")
+        if number == 0:  # Saved at once, so that no later failure loses it.
+            output.begin(config, (MODEL, METRICS, PREDICTIONS))
+            save(model, output.folder / MODEL, {"classes": list(dataset.classes), "color": reader.color})
+        score, predictions = _test(model, dataset, split, reader, f"Testing{step}")
+        if (inner := split.validation) is not None:
+            if len(inner.train) < len(split.train):
+                model = _fit(config, dataset, inner, reader, f"Training for validation{step}")
+            score["validation_accuracy"] = _test(model, dataset, inner, reader, f"Validating{step}")[0]["accuracy"]
+        scores.append({"seed": split.seed, "train_images": len(split.train), **score})
+        rows += [{**row, "split": number} for row in predictions]
+
+    metrics = combine(scores, dataset.classes)
+    output.write_table(PREDICTIONS, rows)
+    output.write_json(METRICS, metrics)
+    _show(metrics)
+    reader.report()
+    return metrics
+
+
+def _read_dataset(data: DictConfig) -> Dataset:
+    root = None if data.root is None else Path(str(data.root)).expanduser()
+    if data.source and not (root and root.exists()):
+        missing = f"there is no folder {root}" if root else "this experiment needs data.root"
+        raise FileNotFoundError(f"{missing}. {data.source}")
+    dataset = sample_crops() if root is None else read_classes(root, skip_unreadable=data.skip_unreadable)
+    if len(dataset.classes) < 2:
+        raise ValueError(f"{root} has only the class {dataset.classes[0]!r}; it needs a subfolder for each of several")
+    return dataset
+
+
+def _fit(config: DictConfig, dataset: Dataset, split: Split, reader: Reader, description: str) -> Pipeline:
+    model = build_pipeline(config, split.seed).to(reader.device).eval()
+    images = [dataset.images[index] for index in split.train]
+    with progress(description, len(images)) as show:
+        return model.fit(reader.batches(images, dataset.labels[split.train], show, go_on=False))
+
+
+def _test(
+    model: Pipeline, dataset: Dataset, split: Split, reader: Reader, description: str
+) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+    images, truth, classes = (
+        [dataset.images[index] for index in split.test],
+        dataset.labels[split.test],
+        dataset.classes,
+    )
+    results = recognize(model, images, reader, description)
+    if not results:
+        raise ValueError(f"no test image can be read: {next(iter(reader.failures))}")
+    rows = [
+        {
+            "path": images[index].name,
+            "label": classes[truth[index]],
+            "prediction": classes[label],
+            "score": round(score, 6),
+        }
+        for index, (label, score) in results.items()
+    ]
+    predicted = np.array([label for label, _ in results.values()])
+    return {"test_images": len(results), **score_split(truth[list(results)], predicted, classes)}, rows
+
+
+def _show(metrics: dict[str, Any]) -> None:
+    show_table([{"class": name, "recall": recall} for name, recall in metrics["recall"].items()])
+    count = len(metrics["splits"])
+    spread = f" ± {metrics['accuracy_std']:.1%} over {count} splits" if count > 1 else ""
+    print(f"Accuracy, as the mean over classes: {metrics['accuracy']:.1%}{spread}")
+    if "validation_accuracy" in metrics:
+        print(f"On the validation images: {metrics['validation_accuracy']:.1%}")
