@@ -38,8 +38,8 @@ __all__ = [
     "SoftAssignment",
     "SpatialPyramid",
     "Stage",
-    "fusion",
     "functional",
+    "fusion",
     "load",
     "save",
 ]

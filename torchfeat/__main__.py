@@ -1,8 +1,16 @@
-"""`python -m torchfeat`, which is the same as the `torchfeat` command."""
+"""The `torchfeat` command, which `python -m torchfeat` runs too."""
 
+import gc
 import sys
 
 from torchfeat.experiments.cli import main
 
-if __name__ == "__main__":
+
+def start() -> None:
+    """Run the program as the whole of this process."""
+    gc.freeze()  # Searching torch's own objects for garbage, during the run and at exit, takes most of a second.
     sys.exit(main())
+
+
+if __name__ == "__main__":
+    start()

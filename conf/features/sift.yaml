@@ -2,4 +2,4 @@ _target_: torchfeat.DenseSIFT
 bin_size: 4
 step: 8
 root: false
-damping: 0.1
+damping: 0.03

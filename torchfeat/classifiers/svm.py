@@ -68,7 +68,7 @@ class SVM(Classifier):
         *,
         gamma: float | None = None,
         class_weight: str | Mapping[int, float] | None = None,
-        tol: float = 1e-4,
+        tol: float = 1e-3,
         trainable: bool = False,
     ) -> None:
         super().__init__()
@@ -156,7 +156,7 @@ class SVM(Classifier):
             self.set_fitted(fitted_gamma=vectors.new_tensor(self.gamma or 2 / (matrix.mean().item() or 1.0)))
         for rows in matrix.split(1024):
             rows.copy_(self._similarity(rows))
-        return matrix.matmul, (matrix.diagonal().mean() - matrix.mean()).item()
+        return _product_with(matrix), (matrix.diagonal().mean() - matrix.mean()).item()
 
     def _class_factors(self, columns: Tensor) -> Tensor:
         sizes = columns.bincount().double()
@@ -173,6 +173,11 @@ class SVM(Classifier):
         self.set_fitted(weight=weight, bias=bias)
 
 
+def _product_with(matrix: Tensor) -> Gram:
+    # Of the ways to lay out this thin product, BLAS is fastest with both factors in rows.
+    return lambda coefficients: linear(coefficients.T.contiguous(), matrix).T
+
+
 def _linear_gram(vectors: Tensor) -> tuple[Gram, float]:
     """Return the product with X X' for the centred vectors X, through the smaller matrix, and their typical variance.
 
@@ -182,7 +187,7 @@ def _linear_gram(vectors: Tensor) -> tuple[Gram, float]:
     varying = torch.linalg.vector_norm(centered, dim=0)[vectors.amax(0) > vectors.amin(0)]
     variance = len(varying) * varying.median().item() ** 2 / len(vectors) if len(varying) else 0.0
     if len(vectors) <= vectors.shape[1]:
-        return (centered @ centered.T).matmul, variance
+        return _product_with(centered @ centered.T), variance
     return lambda coefficients: centered @ (coefficients.T @ centered).T, variance
 
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection, Sequence
 from numbers import Integral, Real
 
+import torch
 from torch import Tensor
 
 
@@ -67,6 +68,15 @@ def check_tensor(owner: object, x: object) -> None:
         raise TypeError(f"{_name(owner)} expects a torch.Tensor, got {type(x).__name__}; use torch.as_tensor")
 
 
+def check_pixel_type(x: Tensor) -> None:
+    """Require a type whose range is known."""
+    if not x.is_floating_point() and x.dtype not in (torch.uint8, torch.uint16):
+        raise TypeError(
+            f"expected floating point, uint8 or uint16 values, got {x.dtype}, whose range is unknown; "
+            "convert with .float(), and scale pixels to [0, 1]"
+        )
+
+
 def check_images(owner: object, images: Tensor, least: int = 1) -> None:
     """Require a batch `(B, C, H, W)` whose sides have at least `least` pixels."""
     check_tensor(owner, images)
@@ -75,6 +85,7 @@ def check_images(owner: object, images: Tensor, least: int = 1) -> None:
             f"{_name(owner)} expects images (B, C, H, W), got shape {tuple(images.shape)}; "
             "add the missing axes, as in image[None]"
         )
+    check_pixel_type(images)
     if images.shape[2] < least or images.shape[3] < least:
         raise ValueError(
             f"{_name(owner)} needs images of at least {least} x {least} pixels, got {images.shape[2]} x "

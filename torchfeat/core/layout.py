@@ -3,19 +3,15 @@
 import torch
 from torch import Tensor
 
-_FULL_SCALE = {torch.uint8: 255, torch.uint16: 65535}
+from torchfeat.core.checks import check_pixel_type
 
 
 def to_float(x: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
     """Return `x` in floating point of at least the precision of `dtype`, with unsigned pixels scaled to [0, 1]."""
     if x.is_floating_point():
         return x.to(torch.promote_types(x.dtype, dtype))
-    if x.dtype not in _FULL_SCALE:
-        raise TypeError(
-            f"expected floating point, uint8 or uint16 values, got {x.dtype}, whose range is unknown; "
-            "convert with .float(), and scale pixels to [0, 1]"
-        )
-    return x.to(dtype).div_(_FULL_SCALE[x.dtype])
+    check_pixel_type(x)
+    return x.to(dtype).div_(torch.iinfo(x.dtype).max)
 
 
 def to_rows(x: Tensor) -> Tensor:

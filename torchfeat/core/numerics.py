@@ -9,6 +9,8 @@ from torch import Tensor
 _TINY = 1e-24
 """Sums of squares below this count as zero."""
 
+_WIDE_VECTORS = torch.backends.cpu.get_cpu_capability() == "AVX512"
+
 _LARGE_PRODUCT = 1 << 22
 """Multiplications from which a product repays oneDNN's set-up."""
 
@@ -42,13 +44,13 @@ def no_autocast(device: torch.device) -> AbstractContextManager[object]:
 def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """Return `rows @ weight.T + bias` for `(N, D)` and `(K, D)`, outside autocast.
 
-    On a CPU a large float32 product runs as a 1 x 1 convolution. That goes to oneDNN, which uses the full vector width
-    of every vendor's processors, where torch's BLAS does so only on Intel's.
+    On a CPU with AVX-512, a large float32 product runs as a 1 x 1 convolution. That goes to oneDNN, which uses the full
+    vector width of every vendor's processors, where torch's BLAS does so only on Intel's.
     """
     with no_autocast(rows.device):
         if (
             torch.compiler.is_compiling()
-            or not (rows.is_cpu and rows.dtype == torch.float32)
+            or not (_WIDE_VECTORS and rows.is_cpu and rows.dtype == torch.float32)
             or rows.shape[0] < 256
             or rows.shape[0] * weight.numel() < _LARGE_PRODUCT
         ):

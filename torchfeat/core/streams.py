@@ -140,8 +140,8 @@ def _checked(batches: Iterator[Batch]) -> Iterator[Batch]:
     """Pass batches on, and read the verdict back only after 1, 2, 4, ... of them, so that a GPU seldom waits."""
     count, flaw = 0, torch.zeros(())
     for count, batch in enumerate(batches, 1):
-        if batch.x.is_floating_point() and batch.x.numel():
-            flaw = flaw + batch.x.amax() * 0 + batch.x.amin() * 0
+        if batch.x.is_floating_point():
+            flaw = flaw + batch.x.sum(dtype=torch.promote_types(batch.x.dtype, torch.float32)) * 0
         if count.bit_count() == 1 and flaw.isnan():
             break
         yield batch

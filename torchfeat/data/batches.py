@@ -1,9 +1,11 @@
-"""Batches of images of one size, decoded on other threads while the last batch is in use."""
+"""Batches of images of one size, decoded by a pool of threads, ahead of their use."""
 
 import itertools
-from collections import defaultdict, deque
+import os
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -13,7 +15,9 @@ from torchfeat.core.checks import check_choice, check_int
 from torchfeat.data.dataset import Image
 from torchfeat.data.images import COLORS, UnreadableImageError
 
-_PIXELS_ON_A_CPU, _PIXELS_ON_A_GPU = 1 << 22, 1 << 25
+T = TypeVar("T")
+
+_PIXELS_A_CORE, _PIXELS_A_GPU, _BATCHES_A_ROUND = 1 << 19, 1 << 24, 16
 
 
 class ImageBatches:
@@ -49,27 +53,26 @@ class ImageBatches:
         by_size = defaultdict(list)
         for index, image in enumerate(images):
             by_size[image.size].append(index)
-        pixels = _PIXELS_ON_A_CPU if self._device.type == "cpu" else _PIXELS_ON_A_GPU
+        pixels = _PIXELS_A_CORE * min(torch.get_num_threads(), 16) if self._device.type == "cpu" else _PIXELS_A_GPU
         self._plan: list[list[int]] = []
         for (height, width), indices in by_size.items():
             length = min(check_int("batch_size", batch_size), max(1, pixels // (height * width)))
             self._plan += [indices[start : start + length] for start in range(0, len(indices), length)]
 
     def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:
-        threads = torch.get_num_threads()
-        workers = min(max(1, threads // 2), 8) if self._device.type == "cpu" else min(threads, 16)
-        pool, done = ThreadPoolExecutor(workers), 0
-        submitted = (pool.submit(self._load, indices) for indices in self._plan)
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        # Where torch has every core, a decoder that takes one stalls the rest. Taking turns is a quarter faster.
+        overlap = self._device.type != "cpu" or torch.get_num_threads() < cores
+        pool, done = ThreadPoolExecutor(min(cores, _BATCHES_A_ROUND)), 0
+        starts = range(0, len(self._plan), _BATCHES_A_ROUND)
+        rounds = (pool.map(self._load, self._plan[start : start + _BATCHES_A_ROUND]) for start in starts)
         try:
-            ahead = deque(itertools.islice(submitted, workers + 1))
-            for indices in self._plan:
-                batches = ahead.popleft().result()
-                ahead.extend(itertools.islice(submitted, 1))
-                for pixels, labels in batches:
+            for batches in _one_ahead(rounds) if overlap else map(list, rounds):
+                for pixels, labels in itertools.chain.from_iterable(batches):
                     yield pixels.to(self._device, non_blocking=True), labels
-                done += len(indices)
-                if self._on_progress:
-                    self._on_progress(done)
+                    done += len(labels)
+                    if self._on_progress:
+                        self._on_progress(done)
         finally:
             pool.shutdown(cancel_futures=True)
 
@@ -88,3 +91,12 @@ class ImageBatches:
         # Stacked by NumPy, since torch would start a second team of threads from this one.
         batches = [(torch.from_numpy(np.stack([*group.values()])), self._labels[[*group]]) for group in alike.values()]
         return [(pixels.pin_memory() if self._device.type == "cuda" else pixels, labels) for pixels, labels in batches]
+
+
+def _one_ahead(items: Iterator[T]) -> Iterator[T]:
+    """Yield each item only once the next has been made."""
+    current = next(items, None)
+    while current is not None:
+        upcoming = next(items, None)
+        yield current
+        current = upcoming

@@ -98,19 +98,22 @@ def _decode(path: Path, color: str) -> Tensor:
         if _has_deep_color(image):
             pixels = _deep_color(path)
         elif image.mode.startswith(("I", "F")):
-            pixels = _channels_first(image, np.float32) / (1 if image.mode == "F" else 65535)
+            pixels = _channels_first(_upright(image), np.float32) / (1 if image.mode == "F" else 65535)
             if not pixels.isfinite().all():
                 raise ValueError("it holds NaN or infinity")
         else:
-            ImageOps.exif_transpose(image, in_place=True)
-            flat = _over_white(image) if image.has_transparency_data else image
+            flat = _over_white(_upright(image)) if image.has_transparency_data else _upright(image)
             mode = "L" if color == "gray" else "RGB"
             return _channels_first(flat if flat.mode == mode else flat.convert(mode), np.uint8)
     return to_gray(pixels[None])[0] if color == "gray" else pixels.expand(3, -1, -1).contiguous()
 
 
-def _channels_first(image: Image.Image, dtype: type) -> Tensor:
+def _upright(image: Image.Image) -> Image.Image:
     ImageOps.exif_transpose(image, in_place=True)
+    return image
+
+
+def _channels_first(image: Image.Image, dtype: type) -> Tensor:
     return torch.from_numpy(np.array(np.atleast_3d(np.asarray(image)).transpose(2, 0, 1), dtype, order="C"))
 
 
@@ -132,5 +135,6 @@ def _deep_color(path: Path) -> Tensor:
         for index, tile in enumerate(low.tile):
             swapped = _raw_mode(tile)[:-1] + _LOW_BYTES[_raw_mode(tile)[-1]]
             low.tile[index] = tile._replace(args=(swapped, *tile.args[1:]) if isinstance(tile.args, tuple) else swapped)
-        pixels = (_channels_first(high, np.float32) * 256 + _channels_first(low, np.float32)) / 65535
+        upper, lower = (_channels_first(_upright(image), np.float32) for image in (high, low))
+    pixels = (upper * 256 + lower) / 65535
     return pixels if len(pixels) == 3 else 1 - pixels[3] * (1 - pixels[:3])

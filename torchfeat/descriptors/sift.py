@@ -20,9 +20,9 @@ from torchfeat.core.chunks import map_chunks
 from torchfeat.core.fusion import constant, fused, materialize
 from torchfeat.core.numerics import signed_power
 from torchfeat.core.stage import Stage
-from torchfeat.descriptors.band import Band, triangle_band, window_band
+from torchfeat.descriptors.band import pool, triangle_weights, window_tables, windows
 from torchfeat.descriptors.orientation import orientation_votes
-from torchfeat.filters.color import to_gray
+from torchfeat.filters.color import check_gray_or_rgb, to_gray
 from torchfeat.filters.gradient import central_gradient, polar
 
 _DIRECTIONS, _BINS, _CLIP = 8, 4, 0.2
@@ -54,7 +54,7 @@ class DenseSIFT(Stage):
     out_channels = _BINS * _BINS * _DIRECTIONS
 
     def __init__(
-        self, bin_size: int | Sequence[int] = 4, step: int = 8, *, root: bool = False, damping: float = 0.1
+        self, bin_size: int | Sequence[int] = 4, step: int = 8, *, root: bool = False, damping: float = 0.03
     ) -> None:
         super().__init__()
         check = check_ints if isinstance(bin_size, Sequence) else check_int
@@ -77,50 +77,68 @@ class DenseSIFT(Stage):
 
     def forward(self, images: Tensor) -> Tensor:
         check_images(self, images, least=self._span + 1)
+        check_gray_or_rgb(images)
         floats_a_pixel = 8 + len(self._scales) * self.out_channels // self.step**2
         floats_each = images.shape[2] * images.shape[3] * floats_a_pixel
         return map_chunks(self._describe, images, floats_each=floats_each).movedim(-1, 1)
 
     def _describe(self, images: Tensor) -> Tensor:
-        gray = to_gray(images, self.working_type(images))[:, 0]
+        double = self.working_type(images) == torch.float64
         maps = []
         for bin_size in self._scales:
-            down, across = [_bands(size, bin_size, self.step, self._span, gray.device) for size in gray.shape[1:]]
-            maps.append(_dense_sift(gray, *down, *across, root=self.root, damping=self.damping))
+            geometry = (bin_size, self.step, self._span)
+            down, across = [_tables(size, *geometry, images.device) for size in images.shape[2:]]
+            maps.append(
+                _dense_sift(
+                    images, *down, *across, geometry=geometry, root=self.root, damping=self.damping, double=double
+                )
+            )
         return (torch.stack(maps, 1) if isinstance(self.bin_size, tuple) else maps[0]).to(self.result_type(images))
 
 
+def _cell_grid(bin_size: int, step: int, span: int) -> tuple[int, int]:
+    """Return the first centre and the spacing of the cells, which are so close that descriptors share them."""
+    return (span - (_BINS - 1) * bin_size) // 2, math.gcd(bin_size, step)
+
+
 @constant
-def _bands(size: int, bin_size: int, step: int, span: int, device: torch.device) -> tuple[Tensor, ...]:
-    """Return the tables of two bands along one side: pixels to cells, and cells to the bins of each descriptor."""
-    spacing = math.gcd(bin_size, step)  # Descriptors share cells on a grid this fine.
-    stride, dilation, origin = step // spacing, bin_size // spacing, (span - (_BINS - 1) * bin_size) // 2
-    count = (size - 1 - span) // step + 1
+def _tables(size: int, bin_size: int, step: int, span: int, device: torch.device) -> tuple[Tensor, ...]:
+    """Return the tables along one side: two from pixels to cells, and three from cells to each descriptor's bins."""
+    origin, spacing = _cell_grid(bin_size, step, span)
+    stride, dilation, count = step // spacing, bin_size // spacing, (size - 1 - span) // step + 1
     cells = (count - 1) * stride + (_BINS - 1) * dilation + 1
     centers = torch.arange(_BINS, dtype=torch.float32, device=device) - (_BINS - 1) / 2
     pixels = centers[:, None] + torch.arange(1 - bin_size, bin_size, dtype=torch.float32, device=device) / bin_size
     window = torch.exp(-((pixels / 2) ** 2) / 2).mean(1) / bin_size**2
     return (
-        *triangle_band(size, cells, origin=origin, spacing=spacing, radius=bin_size, device=device),
-        *window_band(cells, count, stride=stride, dilation=dilation, weights=window),
+        *triangle_weights(size, cells, origin=origin, spacing=spacing, radius=bin_size, device=device),
+        *window_tables(cells, count, stride=stride, dilation=dilation, weights=window),
     )
 
 
+def _cost(images: Tensor, *tables: Tensor, **_: object) -> float:
+    return len(images) * (16 * images.shape[2] * images.shape[3] + 250 * len(tables[2]) * len(tables[7]))
+
+
 @fused(
-    "b h w,r _, r _, h _, h _, y _ _, y _ _, r _, r _,c _, c _, w _, w _, x _ _, x _ _, c _, c _-> b y x _",
-    nanoseconds=lambda gray, *tables, **_: 16 * gray.numel() + 250 * len(gray) * len(tables[4]) * len(tables[12]),
+    "b _ h w, r _, h _, y _, r _, r _, c _, w _, x _, c _, c _ -> b y x _",
+    nanoseconds=_cost,
     typical={"b": 3, "h": 200, "w": 264, "r": 50, "c": 66, "y": 24, "x": 32},
 )
-def _dense_sift(gray: Tensor, *tables: Tensor, root: bool, damping: float) -> Tensor:
-    """Describe `(B, H, W)` as `(B, H', W', 128)`, given the `_bands` of the height and of the width."""
-    pool_rows, window_rows, pool_columns, window_columns = [Band(*tables[i : i + 4]) for i in range(0, 16, 4)]
+def _dense_sift(
+    images: Tensor, *tables: Tensor, geometry: tuple[int, int, int], root: bool, damping: float, double: bool
+) -> Tensor:
+    """Describe `(B, C, H, W)` as `(B, H', W', 128)`, given the `_tables` of the height and of the width."""
+    (bin_size, step, _), (origin, spacing) = geometry, _cell_grid(*geometry)
+    down, across = tables[:5], tables[5:]
+    pooling, cutting = (origin - bin_size + 1, spacing), (step // spacing, bin_size // spacing)
+    gray = to_gray(images, torch.float64 if double else torch.float32)[:, 0]
     magnitude, turns = map(materialize, polar(*central_gradient(gray)))
-    # Pooling sums whole rows, which vectorises. So the columns are pooled after a transposition.
-    rows = materialize(pool_rows.apply(orientation_votes(magnitude, turns, _DIRECTIONS), 1))
-    columns = materialize(rows.flatten(1, 2).transpose(1, 2))
-    cells = materialize(pool_columns.apply(columns, 1).unflatten(2, (-1, _DIRECTIONS))).transpose(1, 2)
-    bins = window_columns.apply(window_rows.apply(cells, 1), 3).transpose(2, 3)
-    return _normalize(materialize(bins).flatten(3), root, damping)
+    # Rows are pooled in vectors along the width, and columns in vectors of directions.
+    rows = materialize(pool(orientation_votes(magnitude, turns, _DIRECTIONS), down[0], down[1], 1, *pooling))
+    cells = materialize(pool(materialize(rows.transpose(2, 3)), across[0], across[1], 2, *pooling))
+    bins = windows(windows(cells, down[2], down[3], down[4], 1, *cutting), across[2], across[3], across[4], 3, *cutting)
+    return _normalize(materialize(bins.transpose(2, 3)).flatten(3), root, damping)
 
 
 def _normalize(bins: Tensor, root: bool, damping: float) -> Tensor:

@@ -1,13 +1,15 @@
 """Sums over features of a term of two vectors, for all pairs, without an N x M x D tensor."""
 
-import functools
 from collections.abc import Callable
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from torchfeat.core.chunks import chunk_length, map_chunks
-from torchfeat.core.fusion import fused, recomputed
+from torchfeat.core.fusion import fused, materialize, recomputed
+
+_GROUP = 4
 
 
 def _absolute(a: Tensor, b: Tensor) -> Tensor:
@@ -25,18 +27,27 @@ def _term(name: str) -> Callable[[Tensor, Tensor], Tensor]:
 
 def summed(a: Tensor, b: Tensor, term: str) -> Tensor:
     """Return `out[n, m] = sum over d of term(a[n, d], b[m, d])`."""
+    count = a.shape[0]
+    groups = F.pad(a, (0, 0, 0, -count % _GROUP)).unflatten(0, (-1, _GROUP))
     # A piece of `a` stays in each core's cache while `b` streams past it.
-    return map_chunks(lambda piece: _summed(piece, b, term=term).T, a, floats_each=16 * a.shape[1])
+    sums = map_chunks(lambda piece: _summed(piece, b, term=term), groups, floats_each=_GROUP * 16 * a.shape[1])
+    return sums.flatten(0, 1)[:count]
 
 
 @fused(
-    "n d, m d -> m n", nanoseconds=lambda a, b, **_: 0.25 * a.numel() * len(b), typical={"n": 30, "m": 999, "d": 2000}
+    "n _ d, m d -> n _ m",
+    nanoseconds=lambda groups, b, **_: 0.25 * groups.numel() * len(b),
+    typical={"n": 7, "m": 999, "d": 2000},
 )
-def _summed(a: Tensor, b: Tensor, *, term: str) -> Tensor:
-    def block(a: Tensor, b: Tensor) -> Tensor:
-        return _term(term)(a, b[:, None]).sum(2)
-
+def _summed(groups: Tensor, b: Tensor, *, term: str) -> Tensor:
     if torch.compiler.is_compiling():
-        return block(a, b)
-    pieces = b.split(chunk_length(4 * a.numel(), a.device))
-    return torch.cat(list(map(functools.partial(recomputed, block, a), pieces)))
+        # Separate sums share one loop, in which their additions overlap and each value of `b` is loaded once.
+        sums = [_term(term)(rows, b[:, None]).sum(2) for rows in groups.unbind(1)]
+        return materialize(torch.stack(sums)).permute(2, 0, 1)
+
+    def block(some: Tensor, groups: Tensor) -> Tensor:
+        return _term(term)(groups[:, :, None], some).sum(3)
+
+    return torch.cat(
+        [recomputed(block, some, groups) for some in b.split(chunk_length(4 * groups.numel(), b.device))], 2
+    )

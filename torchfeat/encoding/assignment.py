@@ -15,7 +15,7 @@ from torchfeat.core.stage import Stage
 from torchfeat.core.streams import Stream
 from torchfeat.distances.search import search, squared_distances_to
 
-_SHARPNESS_A_SPACING = 4.0
+_SHARPNESS_A_SPACING = 2.0
 
 
 class Encoder(Stage):
@@ -72,7 +72,7 @@ class SoftAssignment(Encoder):
     Args:
         codebook: The words. With a cosine codebook, distances are those between vectors of length 1.
         neighbors: How many of the nearest words get a share. `None` means all.
-        sharpness: By default `fit` sets it to 4 / s, where s is the median squared distance from a word to the next. So
+        sharpness: By default `fit` sets it to 2 / s, where s is the median squared distance from a word to the next. So
             it suits features of any scale.
 
     Example:

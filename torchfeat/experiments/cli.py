@@ -83,12 +83,12 @@ def run(config: DictConfig, folder: str | Path | None) -> dict[str, Any]:
 
 def _sweep(overrides: list[str]) -> None:
     with Output(configs.sweep_output(overrides)) as output:
+        output.make_way(["sweep.csv", "multirun.yaml"])
         rows = [
             {"run": str(number), **settings, **{name: metrics[name] for name in _RANKED if name in metrics}}
             for number, (settings, metrics) in enumerate(configs.sweep(overrides, _sweep_job, output.folder))
         ]
         rows.sort(key=lambda row: -row.get(_RANKED[0], 0))
-        output.make_way(["sweep.csv"])
         output.write_table("sweep.csv", rows)
         console.show_table(rows, title="Ranked by validation accuracy")
 

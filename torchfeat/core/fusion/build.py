@@ -3,11 +3,12 @@
 import ast
 import sys
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch._inductor.package import package_aoti
-from torch._subclasses import FakeTensorMode
+from torch._subclasses import FakeTensorMode, fake_impls
 from torch.fx.experimental import _config as shape_config
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv, StatelessSymbolicContext
@@ -46,7 +47,18 @@ def build(variant: Variant, folder: Path) -> None:
     (folder / GUARD).write_text(shapes.produce_guards_expression(inputs, ignore_static=False) or "True")
 
 
+def _cover_length_one() -> None:
+    """Let one library serve axes of length 1 as well. The compiler's own flag for that misses its reshapes."""
+    shape_config.backed_size_oblivious = True
+    strides = fake_impls._compute_stride
+
+    def oblivious_first(*shapes: Any, size_oblivious: bool = False) -> Any:
+        return strides(*shapes[:3], size_oblivious=True) or strides(*shapes[:3], size_oblivious=size_oblivious)
+
+    fake_impls._compute_stride = oblivious_first  # type: ignore[assignment]
+
+
 if __name__ == "__main__":
     torch.compiler._is_compiling_flag = True  # As `torch.export` sets it, which cannot trace a backward pass.
-    shape_config.backed_size_oblivious = True  # One library serves axes of length 1 as well.
+    _cover_length_one()
     build(Variant(*ast.literal_eval(sys.argv[1])), Path(sys.argv[2]))

@@ -4,6 +4,7 @@
 whole experiment takes. A library built ahead of time by the same compiler loads in milliseconds.
 """
 
+import ast
 import functools
 import hashlib
 import inspect
@@ -14,6 +15,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import textwrap
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from types import CodeType
@@ -49,7 +51,7 @@ def kernel(variant: Variant) -> Kernel:
         return eval(guard, {"math": math, "torch": torch, "L": inputs})
 
     def run(tensors: list[Tensor]) -> Sequence[Tensor] | None:
-        return library.run(tensors) if covers(*(tensor.shape for tensor in tensors)) else None
+        return library.run(tensors) if covers(*[tensor.shape for tensor in tensors]) else None
 
     return run
 
@@ -99,7 +101,7 @@ def _sources(value: object, seen: set[int]) -> Iterator[str]:
             named = [member for member in vars(value).values() if inspect.isfunction(member)]
         else:
             plain = inspect.unwrap(value)
-            yield inspect.getsource(plain)
+            yield ast.dump(ast.parse(textwrap.dedent(inspect.getsource(plain))))
             named = [getattr(value, "adjoint", None), *map(plain.__globals__.get, _names(plain.__code__))]
         for each in named:
             yield from _sources(each, seen)

@@ -45,24 +45,32 @@ def fused(
     *inputs, output = (axes.split() for axes in signature.replace("->", ",").split(","))
 
     def decorate(function: Callable[P, Tensor]) -> Callable[P, Tensor]:
+        @functools.lru_cache(4096)
+        def variants(options: tuple[Any, ...], device: torch.device, *kinds: Any) -> tuple[Variant, Variant]:
+            """Return the dynamic and the static variant for tensors of these types and shapes."""
+            dtypes, shapes = zip(*kinds, strict=True)
+            names = tuple(map(_type_name, dtypes))
+            static = Variant(
+                function.__module__, function.__name__, options, str(device), names, tuple(map(tuple, shapes))
+            )
+            return static._replace(shapes=tuple(map(_dynamic, inputs, shapes))), static
+
         @functools.wraps(function)
         def dispatch(*tensors: Any, **options: Any) -> Tensor:
             plain = functools.partial(function, **options)
             if is_transformed(*tensors):
                 return plain(*tensors)
-            variant = Variant(
-                function.__module__,
-                function.__name__,
-                tuple(sorted(options.items())),
-                str(tensors[0].device),
-                tuple(_type_name(tensor) for tensor in tensors),
-                tuple(_shape(axes, tensor) for axes, tensor in zip(inputs, tensors, strict=True)),
-            )
+            kinds = [(tensor.dtype, tensor.shape) for tensor in tensors]
+            dynamic, static = variants(tuple(sorted(options.items())), tensors[0].device, *kinds)
             work = nanoseconds(*tensors, **options) * 1e-9 / (1 if tensors[0].is_cpu else _GPU_SPEEDUP)
             work = max(work, _CALL_OVERHEAD)
-            if not all(tensor.numel() for tensor in tensors) or not policy.should_compile(variant, work):
+            if not all(map(all, static.shapes)) or not policy.should_compile(dynamic, work):
                 return recomputed(plain, *tensors)
-            return _Recompute.apply(plain, _specialize(variant, tensors, work), output, *tensors)
+            variant = static if _has_earned(static, dynamic, work) else dynamic
+            if _needs_gradient(tensors):
+                return _Recompute.apply(plain, variant, output, *tensors)
+            results = _run(variant, tensors)
+            return results[0] if results else plain(*tensors)
 
         dispatch.typical = typical  # type: ignore[attr-defined]
         return dispatch
@@ -72,7 +80,7 @@ def fused(
 
 def recomputed(function: Callable[..., Tensor], *tensors: Tensor) -> Tensor:
     """Call `function`, keeping only its inputs for the backward pass, which runs it again."""
-    if is_transformed(*tensors) or not (torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)):
+    if is_transformed(*tensors) or not _needs_gradient(tensors):
         return function(*tensors)
     return _Recompute.apply(function, None, None, *tensors)
 
@@ -98,8 +106,8 @@ class _Recompute(torch.autograd.Function):
         if variant and not builds_graph and not is_transformed(gradient):
             is_static = all(isinstance(size, int) for shape in variant.shapes for size in shape)
             variant = variant._replace(
-                dtypes=(*variant.dtypes, _type_name(gradient)),
-                shapes=(*variant.shapes, tuple(gradient.shape) if is_static else _shape(ctx.output, gradient)),
+                dtypes=(*variant.dtypes, _type_name(gradient.dtype)),
+                shapes=(*variant.shapes, tuple(gradient.shape) if is_static else _dynamic(ctx.output, gradient.shape)),
                 differentiate=chosen,
             )
             results = _run(variant, (*tensors, gradient))
@@ -116,13 +124,13 @@ class _Recompute(torch.autograd.Function):
 
 def _run(variant: Variant, tensors: Sequence[Tensor]) -> Sequence[Tensor] | None:
     """Run compiled code, or return None, after one log line, if there is none for these tensors."""
-    if variant not in _kernels:
-        with _compiling:
-            _kernels[variant] = _kernels.get(variant) or _compile(variant)
-    kernel = _kernels[variant]
+    with _compiling:
+        if variant not in _kernels:
+            _kernels[variant] = _compile(variant)
+        kernel = _kernels[variant]
     if kernel is None:
         return None
-    results = kernel([tensor.detach().contiguous() for tensor in tensors])
+    results = kernel([(tensor.detach() if tensor.requires_grad else tensor).contiguous() for tensor in tensors])
     if results is None:
         _report(f"{variant.name} runs uncompiled on sizes that its compiled code does not cover")
     return results
@@ -136,15 +144,18 @@ def _compile(variant: Variant) -> Kernel | None:
         return None
 
 
-def _specialize(variant: Variant, tensors: Sequence[Tensor], work: float) -> Variant:
-    """Return the static variant for these shapes if they keep coming, else `variant`."""
-    static = variant._replace(shapes=tuple(tuple(tensor.shape) for tensor in tensors))
-    earned = _static.setdefault(variant, [])
+def _has_earned(static: Variant, dynamic: Variant, work: float) -> bool:
+    """Tell whether these shapes are among the first few that kept coming."""
     if not policy.should_specialize(static, work):
-        return variant
+        return False
+    earned = _static.setdefault(dynamic, [])
     if static not in earned and len(earned) < _MOST_STATIC_SHAPES:
         earned.append(static)
-    return static if static in earned else variant
+    return static in earned
+
+
+def _needs_gradient(tensors: Sequence[Tensor]) -> bool:
+    return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
 
 
 def _report(message: str) -> None:
@@ -153,9 +164,9 @@ def _report(message: str) -> None:
         log.warning(message)
 
 
-def _shape(axes: Sequence[str], tensor: Tensor) -> Shape:
-    return tuple(size if axis == "_" else axis for axis, size in zip(axes, tensor.shape, strict=True))
+def _dynamic(axes: Sequence[str], shape: Sequence[int]) -> Shape:
+    return tuple(size if axis == "_" else axis for axis, size in zip(axes, shape, strict=True))
 
 
-def _type_name(tensor: Tensor) -> str:
-    return str(tensor.dtype).removeprefix("torch.")
+def _type_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")

@@ -20,6 +20,7 @@ def kernel(variant: Variant) -> Kernel:
     dynamic = [[axis for axis, size in enumerate(shape) if isinstance(size, str)] for shape in variant.shapes]
 
     def run(tensors: list[Tensor]) -> Sequence[Tensor] | None:
+        tensors = [tensor.detach() for tensor in tensors]  # The marks below must not stay on the caller's tensors.
         for tensor, axes in zip(tensors, dynamic, strict=True):
             torch._dynamo.maybe_mark_dynamic(tensor, axes)
         try:

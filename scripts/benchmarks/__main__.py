@@ -1,0 +1,48 @@
+"""Time torchfeat against its peers, after checking that they give the same values."""
+
+import argparse
+import sys
+
+import torch
+
+from benchmarks import program, words
+from benchmarks.harness import Row
+
+CASES = {
+    case.__name__: case
+    for case in (words.sift, words.sift_kornia, words.kmeans, words.search, words.pipeline, program.scene15)
+}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser("scripts/benchmark", description=__doc__)
+    parser.add_argument("cases", nargs="*", metavar="case", help=f"any of {', '.join(CASES)}; the default is all")
+    parser.add_argument("--device", type=torch.device, default="cpu")
+    options = parser.parse_args()
+    if unknown := set(options.cases) - set(CASES):
+        parser.error(f"there is no case {', '.join(unknown)}")
+    hardware = torch.cuda.get_device_name(options.device) if options.device.type == "cuda" else "CPU"
+    vectors = torch.backends.cpu.get_cpu_capability()
+    print(f"torch {torch.__version__} on {hardware}, {torch.get_num_threads()} threads, {vectors}\n")
+    print("| Work | torchfeat | Peer | Its time | Ratio | Remark |\n|---|--:|---|--:|--:|---|")
+    failed = False
+    for name in options.cases or CASES:
+        try:
+            for row in CASES[name](options.device):
+                print(_line(row), flush=True)
+        except (ImportError, FileNotFoundError, AssertionError) as error:
+            failed |= isinstance(error, AssertionError)
+            print(f"| {name} | | | | | not measured: {error} |", flush=True)
+    return failed
+
+
+def _line(row: Row) -> str:
+    theirs = [_duration(row.theirs), f"{row.theirs / row.ours:.2f}"] if row.theirs else ["", ""]
+    return f"| {' | '.join([row.work, _duration(row.ours), row.peer, *theirs, row.remark])} |"
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds:.3g} s" if seconds >= 0.9995 else f"{seconds * 1000:.3g} ms"
+
+
+sys.exit(main())
