@@ -1,0 +1,1 @@
+"""The Hydra configs, which are installed as `torchfeat.conf`."""

@@ -3,3 +3,4 @@ kernel: chi2
 C: null
 gamma: null
 class_weight: null
+pairs: true

@@ -2,3 +2,4 @@ _target_: torchfeat.SVM
 kernel: intersection
 C: null
 class_weight: null
+pairs: true

@@ -3,3 +3,4 @@ kernel: rbf
 C: null
 gamma: null
 class_weight: null
+pairs: true

@@ -4,6 +4,9 @@ defaults:
   - override /reduce: none
   - override /encoder: hard
 
+classifier:
+  pairs: false  # The paper trains each class against the rest.
+
 data:
   source: >-
     It uses the 15 scene categories of Lazebnik, Schmid and Ponce (2006), laid out as train/<class>/*.jpg with 100

@@ -37,7 +37,7 @@ def sift_kornia(device: torch.device) -> Iterator[Row]:
     from kornia.feature import DenseSIFTDescriptor
 
     images = (photographs(256 if device.type == "cuda" else 32, 256, 256) / 255).to(device)
-    ours, theirs = DenseSIFT(), DenseSIFTDescriptor(spatial_bin_size=4, stride=4, rootsift=False).to(device)
+    ours, theirs = DenseSIFT(), DenseSIFTDescriptor(spatial_bin_size=4, stride=8, rootsift=False).to(device)
     with torch.no_grad():
         rows = race(
             f"Dense SIFT, {len(images)} x 256², step 8", lambda: ours(images), {"kornia": lambda: theirs(images)}, 3

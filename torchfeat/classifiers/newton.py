@@ -21,7 +21,7 @@ _MOST_STEPS, _MOST_INNER_STEPS, _SEARCH_STEPS = 200, 250, 8
 
 
 def squared_hinge(gram: Gram, signs: Tensor, costs: Tensor, tol: float) -> tuple[Tensor, Tensor]:
-    """Return a `(N, C)` and b `(C,)`, for float64 `signs` `(N, C)` and `costs` `(N, 1)`.
+    """Return a `(N, C)` and b `(C,)`, for float64 `signs` `(N, C)` and `costs` `(N, C or 1)`.
 
     The objective ends within the fraction `tol` of its least value.
     """

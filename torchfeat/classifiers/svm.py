@@ -1,6 +1,7 @@
-"""Support vector machines: one class against the rest, with the squared hinge loss and an unpenalised bias.
+"""Support vector machines with the squared hinge loss and an unpenalised bias.
 
-Each class minimises |w|^2 / 2 + C * sum of weight * max(0, 1 - y f(x))^2, which is `LinearSVC`'s objective.
+Each machine minimises |w|^2 / 2 + C * sum of weight * max(0, 1 - y f(x))^2, which is `LinearSVC`'s objective. There is
+one for each class against the rest, and with a kernel also one for each pair of classes.
 """
 
 from collections.abc import Mapping
@@ -11,7 +12,8 @@ from torch import Tensor
 
 from torchfeat.classifiers.classifier import Classifier
 from torchfeat.classifiers.newton import Gram, squared_hinge
-from torchfeat.core.checks import check_choice, check_float
+from torchfeat.classifiers.pairs import closest_contests, fit_pairs
+from torchfeat.core.checks import check_bool, check_choice, check_float
 from torchfeat.core.chunks import map_chunks
 from torchfeat.core.layout import to_float
 from torchfeat.core.numerics import linear
@@ -39,12 +41,14 @@ class SVM(Classifier):
     Args:
         kernel: `"linear"`; `"intersection"`, the sum of min(a, b); `"additive_chi2"`, the sum of 2 a b / (a + b);
             `"chi2"`, exp(-gamma * the chi-square distance); or `"rbf"`, exp(-gamma |a - b|^2). All are exact.
-        C: The cost of a margin violation. The default is 4 over the data's variance in the kernel's space, so scaling
-            all features alike changes nothing.
+        C: The cost of a margin violation. The default is 4 over the data's variance in the kernel's space, so it suits
+            features of any scale.
         gamma: The default is 2 over the mean distance between training vectors, as scikit-learn's `"scale"` nearly is.
-        class_weight: `"balanced"` gives each class the same total cost. A mapping from labels to factors does as it says.
+        class_weight: `"balanced"` gives each class the same total cost. Or map labels to factors.
+        pairs: With a kernel, let two thirds of a class's score be its closest contest with a single other class.
+            Pairs alone, as in `SVC`, are better on digits, and the rest alone on scenes. The blend is near the better.
         tol: How near to its least value the objective must come, as a fraction.
-        trainable: Make `weight` and `bias` parameters.
+        trainable: Make the weights and biases parameters.
 
     Attributes:
         weight: `(C, D)` if linear, and otherwise `(C, M)` over the `support` vectors `(M, D)`.
@@ -60,6 +64,9 @@ class SVM(Classifier):
     bias: Tensor
     support: Tensor
     fitted_gamma: Tensor
+    pair_weight: Tensor
+    pair_bias: Tensor
+    columns: Tensor
 
     def __init__(
         self,
@@ -68,6 +75,7 @@ class SVM(Classifier):
         *,
         gamma: float | None = None,
         class_weight: str | Mapping[int, float] | None = None,
+        pairs: bool = True,
         tol: float = 1e-3,
         trainable: bool = False,
     ) -> None:
@@ -78,12 +86,17 @@ class SVM(Classifier):
             raise ValueError(f"only the kernels 'chi2' and 'rbf' have a gamma, got one with {kernel!r}")
         self.gamma = None if gamma is None else check_float("gamma", gamma)
         self.class_weight = _check_class_weight(class_weight)
+        self.pairs = check_bool("pairs", pairs)
         self.tol = check_float("tol", tol, high=1)
         self.trainable = trainable
         self.register_fitted("weight", trainable=trainable)
         self.register_fitted("bias", trainable=trainable)
         if kernel != "linear":
             self.register_fitted("support")
+        if kernel != "linear" and pairs:
+            self.register_fitted("pair_weight", trainable=trainable)
+            self.register_fitted("pair_bias", trainable=trainable)
+            self.register_fitted("columns", dtype=torch.int64)
         if kernel in _EXPONENTIAL:
             self.register_fitted("fitted_gamma")
 
@@ -118,7 +131,12 @@ class SVM(Classifier):
             return linear(x, weight, bias)
 
         def scores(rows: Tensor) -> Tensor:
-            return linear(self._similarity(_DISTANCES[self.kernel](rows, self.support.to(x.dtype))), weight, bias)
+            similarities = self._similarity(_DISTANCES[self.kernel](rows, self.support.to(x.dtype)))
+            against_all = linear(similarities, weight, bias)
+            if not self.pairs:
+                return against_all
+            against_one = closest_contests(similarities, self.pair_weight, self.pair_bias, self.columns)
+            return against_all.lerp(against_one.to(x.dtype), 2 / 3)
 
         return map_chunks(scores, x, floats_each=min(self.support.shape[0], 2048))
 
@@ -129,23 +147,42 @@ class SVM(Classifier):
         vectors, columns = self._collect(stream)
         if len(self.classes) < 2:
             raise ValueError(f"an SVM needs at least two classes, got only the label {self.classes.item()}")
-        signs = 2.0 * (columns[:, None] == torch.arange(len(self.classes), device=columns.device)).double() - 1
-        signs = signs[:, 1:] if len(self.classes) == 2 else signs
-        gram, variance = _linear_gram(vectors) if self.kernel == "linear" else self._kernel_gram(vectors)
-        costs = self._class_factors(columns)[columns, None] * (self.C or _C_A_VARIANCE / (variance or 1.0))
-        coefficients, bias = squared_hinge(gram, signs, costs, self.tol)
-        if self.kernel == "linear":
-            pieces = zip(coefficients.split(1024), vectors.split(1024), strict=True)
-            weight = torch.stack([some.T @ rows.double() for some, rows in pieces]).sum(0)
-            bias = bias - weight @ vectors.mean(0, dtype=torch.float64)
-        else:
-            used = coefficients.ne(0).any(1) | (columns == 0)
-            weight = coefficients[used].T
-            self.set_fitted(support=vectors[used])
-        self._set_weights(weight.to(vectors.dtype), bias.to(vectors.dtype))
+        fit = self._fit_linear if self.kernel == "linear" else self._fit_kernel
+        self._set_weights(*(each.to(vectors.dtype) for each in fit(vectors, columns)))
 
-    def _kernel_gram(self, vectors: Tensor) -> tuple[Gram, float]:
-        """Return the product with the kernel matrix, and the data's variance in the kernel's space."""
+    def _fit_linear(self, vectors: Tensor, columns: Tensor) -> tuple[Tensor, Tensor]:
+        mean = vectors.mean(0, dtype=torch.float64)
+        centered = vectors - mean
+        # The variance if each feature had that of the median one, so that one large feature does not silence the rest.
+        spreads = torch.linalg.vector_norm(centered, dim=0)[vectors.amax(0) > vectors.amin(0)]
+        variance = len(spreads) * spreads.quantile(0.5).item() ** 2 / len(vectors) if len(spreads) else 0.0
+        gram = (
+            _product_with(centered @ centered.T)
+            if len(vectors) <= len(mean)
+            else lambda coefficients: centered @ (coefficients.T @ centered).T
+        )
+        coefficients, bias = self._against_the_rest(gram, columns, self._costs(columns, variance))
+        weight = coefficients.T @ centered
+        return weight, bias - weight @ mean
+
+    def _fit_kernel(self, vectors: Tensor, columns: Tensor) -> tuple[Tensor, Tensor]:
+        matrix = self._kernel_matrix(vectors)
+        costs = self._costs(columns, (matrix.diagonal().mean() - matrix.mean()).item())
+        coefficients, bias = self._against_the_rest(_product_with(matrix), columns, costs)
+        used = coefficients.ne(0).any(1)
+        used[0] = True  # Even a constant model keeps a vector, which tells the length of its input.
+        if self.pairs:
+            if len(self.classes) == 2:  # The one pair has been solved already.
+                pair_weight, pair_bias = torch.cat([coefficients, -coefficients], 1), bias.diag(-1) - bias.diag(1)
+            else:
+                pair_weight, pair_bias = fit_pairs(matrix, columns, costs, self.tol)
+            used |= pair_weight.ne(0).any(1)
+            pair_weight, pair_bias = pair_weight[used].to(vectors.dtype), pair_bias.to(vectors.dtype)
+            self.set_fitted(pair_weight=pair_weight, pair_bias=pair_bias, columns=columns[used])
+        self.set_fitted(support=vectors[used])
+        return coefficients[used].T, bias
+
+    def _kernel_matrix(self, vectors: Tensor) -> Tensor:
         if len(vectors) > MAX_KERNEL_SAMPLES:
             raise ValueError(
                 f"a kernel SVM takes at most {MAX_KERNEL_SAMPLES:,} samples, got {len(vectors):,}; "
@@ -156,7 +193,15 @@ class SVM(Classifier):
             self.set_fitted(fitted_gamma=vectors.new_tensor(self.gamma or 2 / (matrix.mean().item() or 1.0)))
         for rows in matrix.split(1024):
             rows.copy_(self._similarity(rows))
-        return _product_with(matrix), (matrix.diagonal().mean() - matrix.mean()).item()
+        return matrix
+
+    def _against_the_rest(self, gram: Gram, columns: Tensor, costs: Tensor) -> tuple[Tensor, Tensor]:
+        """Solve for each class, or for the second of two."""
+        targets = torch.arange(1 if len(self.classes) == 2 else 0, len(self.classes), device=columns.device)
+        return squared_hinge(gram, 2 * (columns[:, None] == targets).double() - 1, costs[:, None], self.tol)
+
+    def _costs(self, columns: Tensor, variance: float) -> Tensor:
+        return self._class_factors(columns)[columns] * (self.C or _C_A_VARIANCE / (variance or 1.0))
 
     def _class_factors(self, columns: Tensor) -> Tensor:
         sizes = columns.bincount().double()
@@ -176,19 +221,6 @@ class SVM(Classifier):
 def _product_with(matrix: Tensor) -> Gram:
     # Of the ways to lay out this thin product, BLAS is fastest with both factors in rows.
     return lambda coefficients: linear(coefficients.T.contiguous(), matrix).T
-
-
-def _linear_gram(vectors: Tensor) -> tuple[Gram, float]:
-    """Return the product with X X' for the centred vectors X, through the smaller matrix, and their typical variance.
-
-    That is the total if each feature varied as the median one does, so one large feature does not silence the rest.
-    """
-    centered = vectors - vectors.mean(0, dtype=torch.float64)
-    varying = torch.linalg.vector_norm(centered, dim=0)[vectors.amax(0) > vectors.amin(0)]
-    variance = len(varying) * varying.median().item() ** 2 / len(vectors) if len(varying) else 0.0
-    if len(vectors) <= vectors.shape[1]:
-        return _product_with(centered @ centered.T), variance
-    return lambda coefficients: centered @ (coefficients.T @ centered).T, variance
 
 
 def _check_class_weight(class_weight: object) -> str | dict[int, float] | None:

@@ -46,7 +46,7 @@ class Codebook(Stage):
         """Put rows or centres where Euclidean distances rank them as the codebook's measure does."""
         return unit_length(rows, 1) if self.measure == "cosine" else rows
 
-    def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *args: object) -> None:  # type: ignore[override]
+    def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *args: object) -> None:
         saved = state_dict.get(prefix + "centers")
         if saved is not None and len(saved) not in (0, self.n_clusters):
             raise RuntimeError(

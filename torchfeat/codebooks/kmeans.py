@@ -116,10 +116,10 @@ class KMeans(Codebook):
         """
         with self._fitting():
             rows, weights = self._weighted(x, sample_weight)
-            if not self.is_fitted and not isinstance(self.init, Tensor):
-                self._cluster(rows, weights)
-                return self
             if not self.is_fitted:
+                if not isinstance(self.init, Tensor):
+                    self._cluster(rows, weights)
+                    return self
                 self.set_fitted(
                     centers=self.embed(self.init).to(rows.device), counts=weights.new_zeros(self.n_clusters)
                 )

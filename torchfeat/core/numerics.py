@@ -62,15 +62,16 @@ def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 def reduce_by(values: Tensor, index: Tensor, count: int, reduce: str = "sum", floor: float = 0.0) -> Tensor:
     """Give `count` slots the `"sum"`, or the `"max"` from `floor` up, of the `values[i]` that have `index[i]` there.
 
-    Sums are added in a fixed order on every device, so that a fit repeats exactly.
+    Sums are added in a fixed order on every device, so that a fit repeats exactly. Single numbers add up in float64.
     """
     shape = (count, *values.shape[1:])
     if reduce == "max":
         spread = index[(..., *[None] * (values.ndim - 1))].expand_as(values)
         return values.new_full(shape, floor).scatter_reduce(0, spread, values, "amax")
+    terms = values.double() if values.ndim == 1 else values  # A running count in float32 stalls at 2^24.
     if values.is_cpu:
-        return values.new_zeros(shape).index_add(0, index, values)
-    return values.new_zeros(shape).index_put((index,), values, accumulate=True)
+        return terms.new_zeros(shape).index_add(0, index, terms).to(values.dtype)
+    return terms.new_zeros(shape).index_put((index,), terms, accumulate=True).to(values.dtype)
 
 
 def is_checkpoint(step: int, device: torch.device) -> bool:

@@ -117,9 +117,9 @@ class Stage(nn.Module):
                 stage._kept = True
             self.eval()
             # Tensors made in inference mode could not be trained, or even differentiated through, afterwards.
-            with torch.inference_mode(False), torch.no_grad(), job():
-                with no_autocast(torch.device("cpu")), no_autocast(torch.device("cuda")):
-                    yield
+            cpu, cuda = torch.device("cpu"), torch.device("cuda")
+            with torch.inference_mode(False), torch.no_grad(), no_autocast(cpu), no_autocast(cuda), job():
+                yield
         except BaseException:
             for owner, name, value in state:
                 owner._assign(name, value)

@@ -23,7 +23,7 @@ MAX_PIXELS = 80_000_000
 
 _FORMATS = ("JPEG", "PNG", "PPM", "BMP", "GIF", "TIFF", "WEBP")
 _ENDINGS = {"JPEG": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
-_LOW_BYTES = {"B": "L", "L": "B", "N": "B" if np.little_endian else "L"}
+_OTHER_ORDER = {"B": "L", "L": "B", "N": "B" if np.little_endian else "L"}
 
 
 class UnreadableImageError(ValueError):
@@ -95,8 +95,8 @@ def _opened(path: Path) -> Iterator[ImageFile.ImageFile]:
 
 def _decode(path: Path, color: str) -> Tensor:
     with _opened(path) as image:
-        if _has_deep_color(image):
-            pixels = _deep_color(path)
+        if white := _deep_color_scale(image):
+            pixels = _deep_color(path, white)
         elif image.mode.startswith(("I", "F")):
             pixels = _channels_first(_upright(image), np.float32) / (1 if image.mode == "F" else 65535)
             if not pixels.isfinite().all():
@@ -125,16 +125,25 @@ def _raw_mode(tile: ImageFile._Tile) -> str:
     return str(tile.args[0] if isinstance(tile.args, tuple) else tile.args)
 
 
-def _has_deep_color(image: ImageFile.ImageFile) -> bool:
-    return any(_raw_mode(tile).startswith(("RGB;16", "RGBA;16", "RGBX;16")) for tile in image.tile[:1])
+def _deep_color_scale(image: ImageFile.ImageFile) -> int | None:
+    """Return the value of white if the file has colour of more than 8 bits."""
+    for tile in image.tile[:1]:
+        if tile.codec_name == "ppm" and image.mode == "RGB" and isinstance(tile.args, tuple) and tile.args[-1] > 255:
+            return tile.args[-1]
+        if _raw_mode(tile).startswith(("RGB;16", "RGBA;16", "RGBX;16")):
+            return 65535
+    return None
 
 
-def _deep_color(path: Path) -> Tensor:
-    """Read 16-bit colour. Pillow keeps only the high bytes, so a second reading in the other byte order gets the low."""
-    with _opened(path) as high, _opened(path) as low:
-        for index, tile in enumerate(low.tile):
-            swapped = _raw_mode(tile)[:-1] + _LOW_BYTES[_raw_mode(tile)[-1]]
-            low.tile[index] = tile._replace(args=(swapped, *tile.args[1:]) if isinstance(tile.args, tuple) else swapped)
-        upper, lower = (_channels_first(_upright(image), np.float32) for image in (high, low))
-    pixels = (upper * 256 + lower) / 65535
+def _deep_color(path: Path, white: int) -> Tensor:
+    """Read 16-bit colour. Pillow keeps only the high bytes, so it reads the file again in the other byte order."""
+    halves = []
+    for byte_order in ({}, _OTHER_ORDER):
+        with _opened(path) as image:
+            for index, tile in enumerate(image.tile):
+                tile = tile._replace(codec_name="raw", args="RGB;16B") if tile.codec_name == "ppm" else tile
+                mode = _raw_mode(tile)[:-1] + byte_order.get(_raw_mode(tile)[-1], _raw_mode(tile)[-1])
+                image.tile[index] = tile._replace(args=(mode, *tile.args[1:]) if isinstance(tile.args, tuple) else mode)
+            halves.append(_channels_first(_upright(image), np.float32))
+    pixels = (halves[0] * 256 + halves[1]) / white
     return pixels if len(pixels) == 3 else 1 - pixels[3] * (1 - pixels[:3])

@@ -89,7 +89,7 @@ class _Dealer:
             wanted = np.clip(np.round(train * sizes), 1, np.maximum(sizes - 1, 1))
         else:
             wanted = np.full(len(sizes), check_int("split.train, unless a fraction,", train))
-            if small := [self.dataset.classes[label] for label in np.flatnonzero(sizes < wanted)]:
+            if small := [self.dataset.classes[label] for label in np.flatnonzero(sizes < wanted).tolist()]:
                 raise ValueError(f"split.train asks for {train} images a class, but {small} have fewer")
         return self._split(indices, self._deal(indices, [wanted.tolist(), (sizes - wanted).tolist()]) == 1)
 

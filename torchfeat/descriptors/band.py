@@ -6,6 +6,7 @@ compiler lifts out of its inner loops.
 """
 
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -97,5 +98,6 @@ def _weighted_sum(x: Tensor, dim: int, indices: Iterable[Tensor], weights: Tenso
 
 def _select(x: Tensor, dim: int, index: Tensor) -> Tensor:
     if torch.compiler.is_compiling():
-        return x[(*[slice(None)] * dim, index)]
+        before: list[Any] = [slice(None)] * dim
+        return x[*before, index]
     return x.index_select(dim, index.flatten()).unflatten(dim, index.shape)

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from torchfeat.core.chunks import map_chunks
-from torchfeat.core.fusion import fused, is_transformed
+from torchfeat.core.fusion import fused, is_transformed, kernels
 from torchfeat.core.numerics import linear, unit_length
 from torchfeat.distances.measures import pairwise
 
@@ -74,6 +74,10 @@ def _smallest(scores: Tensor, k: int) -> Tensor:
     """Return the columns of each row's `k` smallest scores, in order. `scores` may be overwritten."""
     if not scores.is_cpu or k > _FEW_NEIGHBORS or is_transformed(scores):
         return scores.argmin(1, keepdim=True) if k == 1 else scores.topk(k, largest=False).indices
+    if k > 1 and (fast := kernels(f"{__name__}_kernels", scores, nanoseconds=0.2 * k * scores.numel())):
+        found = torch.empty(len(scores), k, dtype=torch.int64)
+        fast.smallest(scores.contiguous(), found)
+        return found
     # NumPy's arg-min is vectorised and torch's is not: five passes of it take a third of the time of `topk`.
     values = scores.contiguous().numpy()
     rows, columns = np.arange(len(values)), np.empty((len(values), k), np.int64)

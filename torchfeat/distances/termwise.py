@@ -27,6 +27,8 @@ def _term(name: str) -> Callable[[Tensor, Tensor], Tensor]:
 
 def summed(a: Tensor, b: Tensor, term: str) -> Tensor:
     """Return `out[n, m] = sum over d of term(a[n, d], b[m, d])`."""
+    if torch.compiler.is_compiling():  # Padding would tie an outer graph to its batch size.
+        return _summed(a[:, None], b, term=term)[:, 0]
     count = a.shape[0]
     groups = F.pad(a, (0, 0, 0, -count % _GROUP)).unflatten(0, (-1, _GROUP))
     # A piece of `a` stays in each core's cache while `b` streams past it.

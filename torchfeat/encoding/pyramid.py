@@ -18,6 +18,9 @@ from torchfeat.core.stage import Stage
 
 MAX_DIVISION, MAX_LEVELS = 64, 16
 
+_LONG_SUM = 1 << 14
+"""With more positions, a running sum in float32 loses digits."""
+
 
 class SpatialPyramid(Stage):
     """Pool a map in the cells of several grids: `(B, K, H, W)` to `(B, cells * K)`, whatever H and W.
@@ -66,7 +69,9 @@ class SpatialPyramid(Stage):
     def forward(self, x: Tensor) -> Tensor:
         check_features(self, x)
         rows = to_float(to_rows(x), self.working_type(x))
-        return self.assemble(reduce_by(rows, self.locate(x), x.shape[0] * self.tiles, self.reduce, -math.inf), x)
+        terms = rows.double() if self.reduce == "sum" and math.prod(list(x.shape[2:])) > _LONG_SUM else rows
+        tiles = reduce_by(terms, self.locate(x), x.shape[0] * self.tiles, self.reduce, -math.inf)
+        return self.assemble(tiles.to(rows.dtype), x)
 
     def locate(self, x: Tensor) -> Tensor:
         """Return the tile, counted through the batch, of each of `to_rows(x)`."""

@@ -1,6 +1,7 @@
 """The command line: a thin shell that composes a config, runs its task, and words a mistake in one line."""
 
 import argparse
+import functools
 import logging
 import os
 import sys
@@ -23,6 +24,8 @@ from torchfeat.experiments.train import train
 log = logging.getLogger("torchfeat")
 
 TASKS = {"train": train, "predict": predict}
+
+_RANKED = ("validation_accuracy", "accuracy")
 
 _MISTAKES = (
     *(ValueError, TypeError, OSError, NotFittedError),
@@ -84,22 +87,20 @@ def run(config: DictConfig, folder: str | Path | None) -> dict[str, Any]:
 def _sweep(overrides: list[str]) -> None:
     with Output(configs.sweep_output(overrides)) as output:
         output.make_way(["sweep.csv", "multirun.yaml"])
+        runs = configs.sweep(overrides, functools.partial(_sweep_job, output.folder), output.folder)
         rows = [
             {"run": str(number), **settings, **{name: metrics[name] for name in _RANKED if name in metrics}}
-            for number, (settings, metrics) in enumerate(configs.sweep(overrides, _sweep_job, output.folder))
+            for number, (settings, metrics) in enumerate(runs)
         ]
         rows.sort(key=lambda row: -row.get(_RANKED[0], 0))
         output.write_table("sweep.csv", rows)
         console.show_table(rows, title="Ranked by validation accuracy")
 
 
-_RANKED = ("validation_accuracy", "accuracy")
-
-
-def _sweep_job(config: DictConfig) -> dict[str, Any]:
+def _sweep_job(folder: Path, config: DictConfig) -> dict[str, Any]:
     if config.split.validation is None:
         config.split.validation = 0.2
-    return run(config, configs.job_folder())
+    return run(config, folder / str(configs.job_number()))
 
 
 def _one_line(error: BaseException) -> str:

@@ -11,7 +11,9 @@ import torch
 import yaml
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import OverrideParseException
 from omegaconf import DictConfig, OmegaConf
 
 from torchfeat.core.pipeline import Pipeline
@@ -35,6 +37,10 @@ def overrides(arguments: Sequence[str], folder: Path | None = None, *, sweep: bo
                 raise ValueError(f"{key} is empty; give it a value, or leave it out")
             is_list = sweep and key in ("data.root", "model") and not Path(value).expanduser().exists()
             argument = f"{key}={','.join(map(_quoted, value.split(',') if is_list else [value]))}"
+        try:
+            OverridesParser.create().parse_overrides([argument])
+        except OverrideParseException as error:
+            raise ValueError(f"cannot parse {argument!r}: {str(error).splitlines()[0]}") from error
         result.append(argument)
     return result if folder is None else [*result, f"hydra.searchpath=[{_quoted(f'file://{_own_configs(folder)}')}]"]
 
@@ -65,9 +71,9 @@ def sweep(overrides: Sequence[str], job: Callable[[DictConfig], Any], folder: Pa
     return [({key: each[key] for key in varying}, run.return_value) for each, run in zip(settings, runs, strict=True)]
 
 
-def job_folder() -> Path:
-    """Return the folder of the sweep's job that is running."""
-    return Path(HydraConfig.get().runtime.output_dir)
+def job_number() -> int:
+    """Return the number of the sweep's job that is running."""
+    return HydraConfig.get().job.num
 
 
 def build_pipeline(config: DictConfig, seed: int) -> Pipeline:

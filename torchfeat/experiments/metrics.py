@@ -11,7 +11,7 @@ def score_split(truth: np.ndarray, predicted: np.ndarray, classes: Sequence[str]
     """Return the recall of each class that was tested, their mean as `accuracy`, and the share of images right."""
     right = truth == predicted
     sizes, hits = np.bincount(truth), np.bincount(truth, right)
-    recall = {classes[label]: float(hits[label] / sizes[label]) for label in np.flatnonzero(sizes)}
+    recall = {classes[label]: float(hits[label] / sizes[label]) for label in np.flatnonzero(sizes).tolist()}
     return {"accuracy": fmean(recall.values()), "image_accuracy": float(right.mean()), "recall": recall}
 
 

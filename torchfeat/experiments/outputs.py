@@ -67,8 +67,9 @@ class Output:
     def write_table(self, name: str, rows: Sequence[Mapping[str, object]]) -> None:
         """Write a CSV file. Text that a spreadsheet would run as a formula gets an apostrophe in front."""
         text = io.StringIO()
-        lines = itertools.chain((row.keys() for row in rows[:1]), (row.values() for row in rows))
-        csv.writer(text).writerows(map(_as_text, line) for line in lines)
+        writer = csv.writer(text)
+        writer.writerows(map(_as_text, row) for row in rows[:1])
+        writer.writerows(map(_as_text, row.values()) for row in rows)
         self.write(name, text.getvalue())
 
 

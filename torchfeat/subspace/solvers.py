@@ -12,7 +12,7 @@ from torchfeat.core.statistics import moments
 
 
 class Spectrum(NamedTuple):
-    """The count of some rows, their mean `(D,)`, their variances `(r,)` from the largest down, and those axes `(r, D)`."""
+    """The count of some rows, their mean `(D,)`, their variances `(r,)` from the largest down, and axes `(r, D)`."""
 
     samples: int
     mean: Tensor

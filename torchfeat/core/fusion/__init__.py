@@ -5,6 +5,7 @@ compiling, `function` dispatches it and gives it a gradient, and `cpu` and `gpu`
 """
 
 from torchfeat.core.fusion.function import fused, recomputed
+from torchfeat.core.fusion.handwritten import kernels
 from torchfeat.core.fusion.policy import expecting, fusion, job
 from torchfeat.core.fusion.tracing import backward_by, constant, is_transformed, materialize
 
@@ -16,6 +17,7 @@ __all__ = [
     "fusion",
     "is_transformed",
     "job",
+    "kernels",
     "materialize",
     "recomputed",
 ]

@@ -39,9 +39,9 @@ def build(variant: Variant, folder: Path) -> None:
     def traced(*tensors: Tensor) -> list[Tensor]:
         return [result.clone(memory_format=torch.contiguous_format) for result in function(*tensors)]
 
-    inputs = tuple(map(example, variant.shapes, variant.dtypes))
+    inputs: Any = tuple(map(example, variant.shapes, variant.dtypes))
     graph = make_fx(traced, tracing_mode="symbolic")(*inputs)
-    files = torch._inductor.aot_compile(graph, inputs, options=COMPILER_OPTIONS | _OPTIONS)
+    files: Any = torch._inductor.aot_compile(graph, inputs, options=COMPILER_OPTIONS | _OPTIONS)
     folder.mkdir()
     package_aoti(str(folder / LIBRARY), files)
     (folder / GUARD).write_text(shapes.produce_guards_expression(inputs, ignore_static=False) or "True")
@@ -50,7 +50,7 @@ def build(variant: Variant, folder: Path) -> None:
 def _cover_length_one() -> None:
     """Let one library serve axes of length 1 as well. The compiler's own flag for that misses its reshapes."""
     shape_config.backed_size_oblivious = True
-    strides = fake_impls._compute_stride
+    strides: Any = fake_impls._compute_stride
 
     def oblivious_first(*shapes: Any, size_oblivious: bool = False) -> Any:
         return strides(*shapes[:3], size_oblivious=True) or strides(*shapes[:3], size_oblivious=size_oblivious)

@@ -98,7 +98,7 @@ def _sources(value: object, seen: set[int]) -> Iterator[str]:
             return
         seen.add(id(value))
         if inspect.isclass(value):
-            named = [member for member in vars(value).values() if inspect.isfunction(member)]
+            named: list[object] = [member for member in vars(value).values() if inspect.isfunction(member)]
         else:
             plain = inspect.unwrap(value)
             yield ast.dump(ast.parse(textwrap.dedent(inspect.getsource(plain))))

@@ -57,7 +57,7 @@ def fused(
 
         @functools.wraps(function)
         def dispatch(*tensors: Any, **options: Any) -> Tensor:
-            plain = functools.partial(function, **options)
+            plain: Callable[..., Tensor] = functools.partial(function, **options)
             if is_transformed(*tensors):
                 return plain(*tensors)
             kinds = [(tensor.dtype, tensor.shape) for tensor in tensors]
@@ -99,7 +99,7 @@ class _Recompute(torch.autograd.Function):
         return results[0] if results else plain(*tensors).detach()
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         tensors, needed = ctx.saved_tensors, ctx.needs_input_grad[3:]
         chosen = tuple(index for index, need in enumerate(needed) if need)
         builds_graph, variant, results = torch.is_grad_enabled(), ctx.variant, None

@@ -1,5 +1,6 @@
 """Compiled code for a GPU, from `torch.compile`."""
 
+import functools
 import types
 from collections.abc import Sequence
 
@@ -17,6 +18,7 @@ def kernel(variant: Variant) -> Kernel:
     # The compiler's limit on recompilations is kept on the code object, so each variant gets its own.
     own = types.FunctionType(plain.__code__.replace(), plain.__globals__, variant.name, closure=plain.__closure__)
     compiled = torch.compile(own, dynamic=False, fullgraph=True, options=COMPILER_OPTIONS)
+    oblivious = functools.partial(shape_config.patch, backed_size_oblivious=True)  # type: ignore[attr-defined]
     dynamic = [[axis for axis, size in enumerate(shape) if isinstance(size, str)] for shape in variant.shapes]
 
     def run(tensors: list[Tensor]) -> Sequence[Tensor] | None:
@@ -25,7 +27,7 @@ def kernel(variant: Variant) -> Kernel:
             torch._dynamo.maybe_mark_dynamic(tensor, axes)
         try:
             # Size-oblivious tracing lets one graph serve axes of length 1 as well.
-            with shape_config.patch(backed_size_oblivious=True), torch.autocast(tensors[0].device.type, enabled=False):
+            with oblivious(), torch.no_grad(), torch.autocast(tensors[0].device.type, enabled=False):
                 return compiled(*tensors)
         except torch._dynamo.exc.FailOnRecompileLimitHit:
             return None

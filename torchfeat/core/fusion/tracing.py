@@ -39,7 +39,8 @@ def backward_by(adjoint: Callable[..., Any]) -> Callable[[Callable[P, T]], Calla
     """Give the compiler a function's backward pass in a better form than the one that autograd derives.
 
     `adjoint(*output_gradients, *arguments)` returns the gradients of the first arguments. Tensors come first among
-    those, and all are positional. Uncompiled code keeps to autograd, and so is the reference for `adjoint`.
+    those, and all are positional. It is used when the very first needs a gradient. Uncompiled code keeps to autograd,
+    and so is the reference for `adjoint`.
     """
 
     def decorate(function: Callable[P, T]) -> Callable[P, T]:
@@ -64,7 +65,9 @@ def backward_by(adjoint: Callable[..., Any]) -> Callable[[Callable[P, T]], Calla
 
         @functools.wraps(function)
         def call(*arguments: Any, **options: Any) -> T:
-            return (Differentiated.apply if torch.compiler.is_compiling() else function)(*arguments, **options)
+            if torch.compiler.is_compiling() and torch.is_grad_enabled() and arguments[0].requires_grad:
+                return Differentiated.apply(*arguments)
+            return function(*arguments, **options)
 
         call.adjoint = adjoint  # type: ignore[attr-defined]
         return call

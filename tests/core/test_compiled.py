@@ -1,0 +1,41 @@
+"""Each fused function, compiled for real, against its plain form."""
+
+import numpy as np
+import pytest
+import torch
+from torch.testing import assert_close
+
+import torchfeat
+from torchfeat import DenseSIFT
+from torchfeat.distances.search import squared_distances_to
+from torchfeat.functional import pairwise
+
+pytestmark = pytest.mark.slow
+
+
+def three_nearest(a, b):
+    return squared_distances_to(a, b, torch.arange(3 * len(a), device=a.device).view(-1, 3) % len(b))
+
+
+PAIRS = [[(9, 40), (31, 40)], [(1, 1), (1, 1)], [(70, 7), (2, 7)]]
+FUSED = {
+    "sift": (DenseSIFT(), [[(3, 1, 61, 90)], [(1, 1, 13, 13)], [(1, 1, 200, 14)]]),
+    "l1": (lambda a, b: pairwise(a, b, "l1"), PAIRS),
+    "distances_to": (three_nearest, PAIRS),
+}
+
+
+@pytest.mark.parametrize(("function", "inputs"), FUSED.values(), ids=FUSED)
+def test_values_and_gradients_agree_at_any_size(device, function, inputs, caplog):
+    for shapes in inputs:
+        tensors = [torch.rand(shape, device=device, requires_grad=True) for shape in shapes]
+        expected = function(*tensors)
+        direction = torch.randn_like(expected)
+        with torchfeat.fusion("on"):
+            result = function(*tensors)
+        assert_close(result, expected, atol=1e-5, rtol=1e-5)
+        gradients = (torch.autograd.grad(each, tensors, direction) for each in (result, expected))
+        for got, wanted in zip(*gradients, strict=True):
+            assert (got - wanted).norm() <= 1e-5 * wanted.norm()
+    assert not [record for record in caplog.records if record.name == "torchfeat" and record.levelname == "WARNING"]
+    assert np.float32(1e-40) * np.float32(0.5) > 0, "the compiled code made the process flush small numbers to zero"

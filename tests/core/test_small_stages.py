@@ -1,0 +1,35 @@
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from sklearn import preprocessing
+from torch.testing import assert_close
+
+from torchfeat import Normalize, Resize
+
+
+@pytest.mark.parametrize(
+    ("method", "peer"),
+    [
+        ("l1", lambda x: preprocessing.normalize(x, "l1")),
+        ("l2", preprocessing.normalize),
+        ("power", lambda x: preprocessing.normalize(np.sign(x) * np.sqrt(np.abs(x)))),
+        ("standardize", preprocessing.scale),
+    ],
+)
+def test_normalize_matches_scikit_learn(device, method, peer):
+    x = torch.randn(20, 5, dtype=torch.float64, device=device)
+    x[3], x[:, 2] = 0, 0
+    assert_close(Normalize(method).fit(x)(x).cpu(), torch.from_numpy(peer(x.cpu().numpy())))
+
+
+def test_a_variance_beyond_half_precision_survives_half(device):
+    x = torch.randn(1000, 2, device=device) * 70_000**0.5
+    assert_close(Normalize("standardize").fit(x).half()(x.half()).float().std(), x.new_ones(()), atol=0.01, rtol=0)
+
+
+@pytest.mark.parametrize("size", [(7, 12), (50, 41)])
+def test_resize_matches_pillow(device, size):
+    image = torch.rand(30, 33)
+    expected = np.array(Image.fromarray(image.numpy()).resize(size[::-1], Image.Resampling.BILINEAR))
+    assert_close(Resize(size)(image[None, None].to(device))[0, 0].cpu(), torch.from_numpy(expected))

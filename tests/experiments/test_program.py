@@ -1,0 +1,176 @@
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+from PIL import Image
+from sklearn.metrics import balanced_accuracy_score
+
+import torchfeat
+from torchfeat.core.fusion import function
+from torchfeat.data import read_image
+from torchfeat.experiments.cli import main
+
+SMALL = "codebook.n_clusters=8"
+CONF = Path(torchfeat.__file__).parent.parent / "conf"
+CHOICES = [
+    f"{file.parent.name}={file.stem}" for file in sorted(CONF.glob("*/*.yaml")) if file.parent.name != "experiment"
+]
+
+
+def test_with_no_arguments_it_learns_the_sample_crops_without_compiling(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(function, "_run", None)
+    with torchfeat.fusion("auto"):
+        assert main([]) == 0
+    (folder,) = (tmp_path / "runs").iterdir()
+    assert {file.name for file in folder.iterdir()} == {
+        "config.yaml",
+        "metrics.json",
+        "model.safetensors",
+        "predictions.csv",
+    }
+    assert yaml.safe_load((folder / "metrics.json").read_text())["accuracy"] > 0.75
+
+
+@pytest.mark.parametrize("choice", CHOICES)
+def test_each_config_recognises_stripes(program, stripes, choice):
+    assert program(f"data.root={stripes}", choice, f"++{SMALL}").metrics["accuracy"] >= (
+        0.5 if "pixels" in choice else 1
+    )
+
+
+def test_metrics_follow_from_the_predictions(program, stripes, device):
+    for number in range(4):  # Wrong labels, and classes of unequal size.
+        (stripes / f"down/{number}.png").rename(stripes / f"across/wrong{number}.png")
+    program(f"data.root={stripes}", SMALL, "split.folds=3", "split.repeats=2", f"device={device}")
+    splits = [[row for row in program.table() if row["split"] == str(number)] for number in range(6)]
+    accuracies = [
+        balanced_accuracy_score(*zip(*((r["label"], r["prediction"]) for r in rows), strict=True)) for rows in splits
+    ]
+    assert len(program.table()) == 40
+    assert program.metrics["accuracy"] == pytest.approx(np.mean(accuracies))
+    assert program.metrics["accuracy_std"] == pytest.approx(np.std(accuracies, ddof=1))
+    assert np.mean([*program.metrics["recall"].values()]) == pytest.approx(np.mean(accuracies))
+    assert np.mean(accuracies) < 1
+
+
+def test_predict_gives_what_training_and_python_give(program, stripes):
+    tested = program(f"data.root={stripes}", SMALL).table()
+    rows = {
+        row["path"]: row for row in program("task=predict", f"model={program.output}", f"data.root={stripes}").table()
+    }
+    model = torchfeat.load(program.output / "model.safetensors")
+    assert list(rows) == sorted(rows)
+    assert len(rows) == 20
+    for row in tested:
+        score = model(read_image(stripes / row["path"], "gray")[None]).max().item()
+        assert rows[row["path"]]["prediction"] == row["prediction"]
+        assert float(rows[row["path"]]["score"]) == pytest.approx(score, abs=1e-4)
+
+
+def test_the_model_does_not_depend_on_the_test_images(program, stripes):
+    tested = program(f"data.root={stripes}", SMALL, "split.validation=0.3").table()
+    before, validation = torchfeat.load(program.output / "model.safetensors"), program.metrics["validation_accuracy"]
+    for row in tested:
+        Image.new("L", (99, 99)).save(stripes / row["path"])
+    assert program(f"data.root={stripes}", SMALL, "split.validation=0.3").metrics["validation_accuracy"] == validation
+    assert torchfeat.load(program.output / "model.safetensors").classifier.weight.equal(before.classifier.weight)
+
+
+def test_dim_deep_images_are_recognised_as_bright_ones_are(program, stripes):
+    program(f"data.root={stripes}", SMALL)
+    bright = program("task=predict", f"model={program.output}", f"data.root={stripes}").table()
+    for file in stripes.glob("*/*.png"):
+        Image.fromarray(np.asarray(Image.open(file).convert("L")).astype(np.uint16) * 16).save(file)
+    dim = program("task=predict", f"model={program.output}", f"data.root={stripes}").table()
+    assert [float(row["score"]) for row in dim] == pytest.approx([float(row["score"]) for row in bright], abs=1e-3)
+
+
+def test_a_sweep_is_ranked_by_validation(program, stripes):
+    rows = program("-m", f"data.root={stripes}", "codebook.n_clusters=1,8", "encoder=hard,soft").table("sweep.csv")
+    assert [row["codebook.n_clusters"] for row in rows] == ["8", "8", "1", "1"]
+    assert [float(row["validation_accuracy"]) for row in rows] == [1, 1, 0.5, 0.5]
+    assert torchfeat.load(program.output / rows[0]["run"] / "model.safetensors").words.encoder.codebook.n_clusters == 8
+
+
+@pytest.mark.parametrize("name", ["my scènes (1), a=b [x]", "it's #1 & ~co", "2024_01", "1e3", "a\\b", "${x}", "true"])
+@pytest.mark.parametrize("flags", [[], ["-m"]], ids=["run", "sweep"])
+def test_any_path_can_be_typed_as_it_is(program, stripes, name, flags):
+    stripes.rename(name)
+    Path(f"{name} out").mkdir()
+    assert main([*flags, f"data.root={name}", f"output={name} out", "pipeline=pixels"]) == 0
+    assert Path(f"{name} out", "0" if flags else "", "model.safetensors").exists()
+
+
+def test_names_stay_text(program, stripes):
+    (stripes / "across").rename(stripes / "=1+1")
+    (stripes / "down").rename(stripes / '[bold]"x",\ny')
+    rows = program(f"data.root={stripes}", SMALL).table()
+    assert {row["label"] for row in rows} == {"'=1+1", '[bold]"x",\ny'}
+    assert rows[0]["path"].startswith("'=1+1/")
+    assert '[bold]"x",\\ny' in program.printed.out
+    assert "=1+1" in program.metrics["recall"]
+
+
+def test_a_second_run_keeps_the_first_ones_results(program, stripes):
+    first = (program(f"data.root={stripes}", SMALL).output / "model.safetensors").read_bytes()
+    assert "Moved the earlier results" in program(f"data.root={stripes}", "pipeline=pixels").printed.err
+    assert (program.output / "earlier" / "model.safetensors").read_bytes() == first
+
+
+def test_damage_found_late_costs_no_finished_work(program, stripes):
+    victim = stripes / program(f"data.root={stripes}", SMALL).table()[0]["path"]
+    shutil.rmtree(program.output)
+    content = victim.read_bytes()
+    victim.write_bytes(content[:100] + content[-12:])  # It still begins and ends as it should.
+    assert victim.name in program.error(f"data.root={stripes}", SMALL)
+    assert len(program.table()) == 3
+    assert torchfeat.load(program.output / "model.safetensors").is_fitted
+    assert "skipped" in program(f"data.root={stripes}", SMALL, "split.folds=2", "data.skip_unreadable=true").printed.err
+
+
+def test_own_configs_are_found_but_may_not_be_hidden(program, stripes):
+    Path("mine/classifier").mkdir(parents=True)
+    Path("mine/classifier/three.yaml").write_text("_target_: torchfeat.NearestNeighbors\nneighbors: 3\n")
+    program("--config-dir", "mine", f"data.root={stripes}", SMALL, "classifier=three")
+    assert torchfeat.load(program.output / "model.safetensors").classifier.neighbors == 3
+    Path("mine/classifier/three.yaml").rename("mine/classifier/nearest.yaml")
+    assert "rename it" in program.error("--config-dir", "mine")
+
+
+def test_an_image_that_is_too_small_is_named_before_fitting(program, stripes):
+    Image.new("L", (50, 9)).save(stripes / "down/thin.png")
+    assert "down/thin.png: DenseSIFT needs images of at least 13 x 13" in program.error(f"data.root={stripes}")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["data.root=nowhere"], "there is no folder nowhere"),
+        (["data.root="], "data.root is empty"),
+        (["stripes"], "expected key=value"),
+        (["data.root=stripes/down"], "no classes"),
+        (["data.root=stripes", "codebook.n_clusters=5000"], "at least n_clusters=5000"),
+        (["-m", "data.root=stripes", "codebook.n_clusters=5000,6000"], "at least n_clusters=5000"),
+        (["codebook.n_clusters=1e12"], "n_clusters must be a whole number"),
+        (["codebook.n_cluster=5"], "n_cluster"),
+        (["+codebook.colour=5"], "colour"),
+        (["encoder=firm"], "hard soft"),
+        (["encoder=hard,soft"], "multirun"),
+        (["pool.levels=[1,2"], "cannot parse 'pool.levels=[1,2'"),
+        (["seed=x"], "seed must be"),
+        (["device=gpu"], "device must be"),
+        (["task=learn"], "'train', 'predict'"),
+        (["task=predict"], "needs model="),
+        (["task=predict", "model=stripes/down/0.png", "data.root=stripes"], "not a safetensors file"),
+        (["experiment=scene15_pyramid"], "train/<class>"),
+        (["+pipeline.extra._target_=torch.nn.ReLU"], "extra is a ReLU"),
+        (["pipeline.classifier=null"], "ends in a classifier"),
+        (["output=stripes/down/0.png"], "0.png"),
+    ],
+)
+def test_a_mistake_gets_one_line_and_leaves_no_model(program, stripes, arguments, message):
+    assert message in program.error(*arguments)
+    assert not list(Path().rglob("*.safetensors"))

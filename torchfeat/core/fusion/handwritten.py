@@ -1,0 +1,56 @@
+"""Numba kernels, for the few primitives that the compiler cannot express.
+
+A kernel sits behind the torch function that defines it, and is used under the same policy as compiled code. Its module
+is imported only then, since importing Numba takes half a second.
+"""
+
+import functools
+import importlib
+import threading
+import types
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchfeat.core.fusion import policy
+from torchfeat.core.fusion.tracing import is_transformed
+
+_launching = threading.Lock()
+"""Some of Numba's thread pools abort the process if two threads enter them at once."""
+
+
+def kernels(module: str, *tensors: Tensor, nanoseconds: float) -> Any:
+    """Return the module of kernels if this call should use it, else None. `nanoseconds` is its cost in torch."""
+    if is_transformed(*tensors) or not all(tensor.is_cpu for tensor in tensors):
+        return None
+    return importlib.import_module(module) if policy.should_compile(module, nanoseconds * 1e-9) else None
+
+
+def threaded(**options: Any) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Compile `kernel(threads, *arguments)`, whose outer loop is `numba.prange(threads)`, to be called on tensors."""
+    import numba
+
+    def decorate(kernel: Callable[..., None]) -> Callable[..., None]:
+        # With one thread no pool is entered, which a forked DataLoader worker could not do. The cache goes by name.
+        twin = types.FunctionType(kernel.__code__, kernel.__globals__)
+        twin.__qualname__ = f"{kernel.__qualname__}_alone"
+        shared = {"cache": True, "nogil": True, "error_model": "numpy", **options}
+        alone, together = numba.njit(**shared)(twin), numba.njit(parallel=True, **shared)(kernel)
+
+        @functools.wraps(kernel)
+        def launch(*arguments: Any) -> None:
+            values = [each.detach().numpy() if isinstance(each, Tensor) else each for each in arguments]
+            threads = torch.get_num_threads()
+            if threads == 1:
+                return alone(1, *values)
+            with _launching:
+                together(threads, *values)
+            if torch.get_num_threads() != threads:  # Numba shares torch's OpenMP, and sets it up at its first launch.
+                torch.set_num_threads(threads)
+            return None
+
+        return launch
+
+    return decorate
