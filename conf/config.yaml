@@ -5,8 +5,8 @@ defaults:
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
-task: train    # train or predict
-model: null    # the saved model that task=predict uses
+task: train    # train, predict, train_detector or detect
+model: null    # the saved model that task=predict and task=detect use
 output: null   # a new folder under runs/
 device: auto   # auto, cpu, cuda or cuda:N
 seed: 0
@@ -14,6 +14,11 @@ seed: 0
 data:
   root: null   # crops of sample photographs
   color: gray  # gray or rgb
+  format: folders   # folders, mnist or uiuc
+  pattern: null     # a regular expression with a group named label, in place of class folders
+  boxes: null       # a COCO file
+  test_boxes: null  # another, to test on
+  category: null    # what a detector is to find, if the data has several
   batch_size: 256
   skip_unreadable: false
   source: null # where an experiment's data comes from, which is shown if it is missing
@@ -24,6 +29,11 @@ split:
   repeats: 1
   groups: null      # a regular expression; files with the same match stay on one side
   validation: null  # the share of training images to validate on; null is none, but 0.2 in a sweep
+
+detection:
+  threshold: null  # replaces a saved detector's own
+  iou: 0.5         # from which a detection counts as a hit
+  pictures: 20     # how many images to draw
 
 hydra:
   output_subdir: null

@@ -11,8 +11,11 @@ from torchfeat.core.pipeline import Concat, Pipeline
 from torchfeat.core.reshape import Flatten, Resize
 from torchfeat.core.saving import load, save
 from torchfeat.core.stage import Stage
+from torchfeat.descriptors.cells import HOGCells
+from torchfeat.descriptors.hog import HOG
 from torchfeat.descriptors.patches import Patches
 from torchfeat.descriptors.sift import DenseSIFT
+from torchfeat.detection.sliding_window import SlidingWindowDetector
 from torchfeat.encoding.assignment import HardAssignment, SoftAssignment
 from torchfeat.encoding.bag import BagOfWords
 from torchfeat.encoding.kernel_map import KernelMap
@@ -20,12 +23,14 @@ from torchfeat.encoding.pyramid import SpatialPyramid
 from torchfeat.subspace.pca import PCA
 
 __all__ = [
+    "HOG",
     "PCA",
     "SVM",
     "BagOfWords",
     "Concat",
     "DenseSIFT",
     "Flatten",
+    "HOGCells",
     "HardAssignment",
     "KMeans",
     "KernelMap",
@@ -35,6 +40,7 @@ __all__ = [
     "Patches",
     "Pipeline",
     "Resize",
+    "SlidingWindowDetector",
     "SoftAssignment",
     "SpatialPyramid",
     "Stage",

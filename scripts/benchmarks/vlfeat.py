@@ -39,3 +39,16 @@ def dense_sift(image: np.ndarray, bin_size: int, step: int) -> np.ndarray:
     descriptors = np.ctypeslib.as_array(sift.contents.descriptors, (sift.contents.frame_count, 128)).copy()
     vl.vl_dsift_delete(sift)
     return descriptors.reshape((image.shape[0] - 3 * bin_size - 1) // step + 1, -1, 128)
+
+
+def felzenszwalb_hog(image: np.ndarray, cell_size: int, orientations: int = 9) -> np.ndarray:
+    """Return the UoCTTI features `(3 * orientations + 4, rows, columns)` of an image `(C, H, W)`."""
+    vl, image, size = library(), np.ascontiguousarray(image, np.float32), ctypes.c_uint64
+    vl.vl_hog_new.restype = ctypes.c_void_p
+    hog = ctypes.c_void_p(vl.vl_hog_new(1, size(orientations), 0))
+    vl.vl_hog_put_image(hog, image.ctypes.data_as(ctypes.c_void_p), *map(size, image.shape[::-1]), size(cell_size))
+    shape = vl.vl_hog_get_dimension(hog), vl.vl_hog_get_height(hog), vl.vl_hog_get_width(hog)
+    features = np.empty(shape, np.float32)
+    vl.vl_hog_extract(hog, features.ctypes.data_as(ctypes.c_void_p))
+    vl.vl_hog_delete(hog)
+    return features

@@ -26,9 +26,9 @@ class Classifier(Stage):
 
     @torch.no_grad()
     def classify(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the labels `(B,)`, and the score `(B,)` of each."""
-        scores, columns = self(x).max(1)
-        return self.classes[columns], scores
+        """Return the labels `(B,)`, and the scores `(B, C)`."""
+        scores = self(x)
+        return self.classes[scores.argmax(1)], scores
 
     def _vectors(self, x: Tensor, known: Tensor) -> Tensor:
         self.check_fitted()

@@ -58,10 +58,7 @@ class NearestNeighbors(Classifier):
 
     @torch.no_grad()
     def classify(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        if self.neighbors == 1:
-            return super().classify(x)
-        labels = self.predict(x)
-        return labels, self(x).gather(1, torch.searchsorted(self.classes, labels)[:, None])[:, 0]
+        return super().classify(x) if self.neighbors == 1 else (self.predict(x), self(x))
 
     def _fit(self, stream: Stream) -> None:
         vectors, columns = self._collect(stream)

@@ -74,7 +74,7 @@ class KMeans(Codebook):
         else:
             self.init = check_choice("init", init, _SEEDINGS)
         self.max_iter = None if max_iter is None else check_int("max_iter", max_iter, high=10**6)
-        self.tol = check_float("tol", tol, allow_zero=True)
+        self.tol = check_float("tol", tol, low=0)
         self.batch_size = None if batch_size is None else check_int("batch_size", batch_size)
         self.max_samples = None if max_samples is None else check_int("max_samples", max_samples, self.n_clusters)
         self.seed = check_seed(seed)

@@ -1,6 +1,7 @@
 """Checks of arguments and inputs. Each error says what was expected, what came, and what to do."""
 
 import math
+import re
 from collections.abc import Collection, Sequence
 from numbers import Integral, Real
 
@@ -26,20 +27,22 @@ def check_ints(name: str, values: object, low: int = 1, high: int = 2**31 - 1) -
     return tuple(check_int(f"each of {name}", value, low, high) for value in values)
 
 
-def check_pair(name: str, value: object, high: int) -> tuple[int, int]:
+def check_pair(name: str, value: object, high: int, low: int = 1) -> tuple[int, int]:
     """Return (rows, columns) from such a pair, or from one number that stands for both."""
-    pair = check_ints(name, value if isinstance(value, Sequence) else (value, value), high=high)
+    pair = check_ints(name, value if isinstance(value, Sequence) else (value, value), low, high)
     if len(pair) != 2:
         raise ValueError(f"{name} must be one number or a pair (rows, columns), got {value!r}")
     return pair[0], pair[1]
 
 
-def check_float(name: str, value: object, *, allow_zero: bool = False, high: float = math.inf) -> float:
-    """Return `value` as a float, if it is finite, positive (or zero, where allowed) and at most `high`."""
+def check_float(name: str, value: object, *, low: float | None = None, high: float = math.inf) -> float:
+    """Return `value` as a float, if it is finite and in [low, high]. Without `low` it must be above 0."""
     number = float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
-    if not (math.isfinite(number) and 0 <= number <= high and (allow_zero or number > 0)):
-        bounds = ("of 0 or more" if allow_zero else "above 0") + (f" and at most {high}" if high < math.inf else "")
-        raise ValueError(f"{name} must be a number {bounds}, got {value!r}")
+    if not (-math.inf < number < math.inf and number <= high and (number > 0 if low is None else number >= low)):
+        bounds = " above 0" if low is None else f" of {low} or more" if low > -math.inf else ""
+        raise ValueError(
+            f"{name} must be a number{bounds}{f' and at most {high}' if high < math.inf else ''}, got {value!r}"
+        )
     return number
 
 
@@ -55,6 +58,14 @@ def check_choice(name: str, value: object, choices: Collection[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}")
     return value
+
+
+def check_pattern(name: str, value: str) -> re.Pattern[str]:
+    """Return `value` compiled, if it is a regular expression."""
+    try:
+        return re.compile(value)
+    except (re.error, TypeError) as error:
+        raise ValueError(f"{name} must be a regular expression, got {value!r}: {error}") from None
 
 
 def check_seed(seed: object) -> int:
@@ -77,8 +88,8 @@ def check_pixel_type(x: Tensor) -> None:
         )
 
 
-def check_images(owner: object, images: Tensor, least: int = 1) -> None:
-    """Require a batch `(B, C, H, W)` whose sides have at least `least` pixels."""
+def check_images(owner: object, images: Tensor, least: int | tuple[int, int] = 1) -> None:
+    """Require a batch `(B, C, H, W)` of at least `least` pixels a side, or (rows, columns)."""
     check_tensor(owner, images)
     if images.ndim != 4:
         raise ValueError(
@@ -86,9 +97,10 @@ def check_images(owner: object, images: Tensor, least: int = 1) -> None:
             "add the missing axes, as in image[None]"
         )
     check_pixel_type(images)
-    if images.shape[2] < least or images.shape[3] < least:
+    height, width = (least, least) if isinstance(least, int) else least
+    if images.shape[2] < height or images.shape[3] < width:
         raise ValueError(
-            f"{_name(owner)} needs images of at least {least} x {least} pixels, got {images.shape[2]} x "
+            f"{_name(owner)} needs images of at least {height} x {width} pixels, got {images.shape[2]} x "
             f"{images.shape[3]} (axes are B, C, H, W); enlarge them with Resize"
         )
 

@@ -14,6 +14,14 @@ def to_float(x: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
     return x.to(dtype).div_(torch.iinfo(x.dtype).max)
 
 
+def unscaled(x: Tensor, dtype: torch.dtype) -> tuple[Tensor, float]:
+    """Return `x` as `dtype`, and the factor that `to_float` would apply. Differences of pixels stay exact this way.
+
+    Fused functions take their pixels from here, since compiled code loads bytes eight times slower than this converts.
+    """
+    return x.to(dtype), 1.0 if x.is_floating_point() else 1 / torch.iinfo(x.dtype).max
+
+
 def to_rows(x: Tensor) -> Tensor:
     """Turn `(B, D, *positions)` into `(B * positions, D)`. Channels-last input is not copied."""
     return x.movedim(1, -1).flatten(0, -2)

@@ -108,13 +108,18 @@ def _cut(data: Tensor | np.ndarray, labels: Any, device: torch.device | None) ->
 
 
 def _read(loader: Any) -> Iterator[Batch]:
-    samples, batches = _length(getattr(loader, "dataset", None)), _length(loader)
     for item in loader:
         if isinstance(item, tuple | list) and len(item) not in (1, 2):
             raise ValueError(f"each batch must be x or a pair (x, y), got a sequence of {len(item)}")
         x, y = _pair(*item) if isinstance(item, tuple | list) else _pair(item)
         if len(x):
-            yield Batch(x, y, samples / len(x) if samples else batches or _ENDLESS)
+            yield Batch(x, y, announced(loader, len(x)))
+
+
+def announced(loader: object, batch_size: int) -> float:
+    """Return how many batches of this size a loader amounts to."""
+    samples = _length(getattr(loader, "dataset", None))
+    return samples / batch_size if samples else _length(loader) or _ENDLESS
 
 
 def _length(value: object) -> int | None:

@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
+from torchfeat.core.checks import check_pattern
 from torchfeat.data.dataset import Dataset
 from torchfeat.data.images import ImageOnDisk, NotAnImageError, UnreadableImageError, inspect_image
 
@@ -60,12 +61,15 @@ def read_images(root: str | os.PathLike[str], *, skip_unreadable: bool = False) 
     return images
 
 
-def read_classes(root: str | os.PathLike[str], *, skip_unreadable: bool = False) -> Dataset:
+def read_classes(root: str | os.PathLike[str], *, pattern: str | None = None, skip_unreadable: bool = False) -> Dataset:
     """Read a folder with a subfolder for each class, either directly or inside `train`, `val` and `test`.
 
-    Without `test`, the `val` folder takes its place.
+    Without `test`, the `val` folder takes its place. Or let a `pattern`, a regular expression, find the group `label`
+    and optionally the group `part` in each file's path below `root`.
     """
     found = read_images(root, skip_unreadable=skip_unreadable)
+    if pattern is not None:
+        return _by_pattern(found, pattern)
     # macOS stores accents apart from their letters, and other systems do not.
     folders = [unicodedata.normalize("NFC", image.name).split("/")[:-1] for image in found]
     parts = _parts(folders)
@@ -78,15 +82,31 @@ def read_classes(root: str | os.PathLike[str], *, skip_unreadable: bool = False)
     if len(used) < len(found):
         example = found[min(set(range(len(found))).difference(used))].name
         log.warning("passed over %d images outside the class folders, such as %r", len(found) - len(used), example)
-    roles = [parts.get(folders[index][0], "train") for index in used]
-    if "test" not in roles:
-        roles = ["test" if role == "validation" else role for role in roles]
+    roles = _with_a_test([parts.get(folders[index][0], "train") for index in used])
     return Dataset.of([found[index] for index in used], [folders[index][depth] for index in used], roles)
 
 
 def summarize(problems: list[str]) -> str:
     """Put the first few of many problems on one line."""
     return "; ".join(problems[:3]) + (f"; and {len(problems) - 3} more" if len(problems) > 3 else "")
+
+
+def _by_pattern(images: list[ImageOnDisk], pattern: str) -> Dataset:
+    expression = check_pattern("data.pattern", pattern)
+    if "label" not in expression.groupindex:
+        raise ValueError(f"data.pattern needs a group named label, as in (?P<label>[a-z]+)_, got {pattern!r}")
+    names, roles = [], []
+    for image in images:
+        match = expression.search(unicodedata.normalize("NFC", image.name))
+        if not (match and match["label"] and (part := (match.groupdict().get("part") or "train").lower()) in _PARTS):
+            raise ValueError(f"data.pattern is {pattern!r}, which finds no label, or no known part, in {image.name!r}")
+        names.append(match["label"])
+        roles.append(_PARTS[part])
+    return Dataset.of(images, names, _with_a_test(roles))
+
+
+def _with_a_test(roles: list[str]) -> list[str]:
+    return roles if "test" in roles else ["test" if role == "validation" else role for role in roles]
 
 
 def _parts(folders: list[list[str]]) -> dict[str, str]:

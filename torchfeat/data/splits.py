@@ -1,14 +1,13 @@
 """Seeded splits that keep the classes' proportions, and keep each group of images on one side."""
 
 import logging
-import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from torchfeat.core.checks import check_float, check_int
+from torchfeat.core.checks import check_float, check_int, check_pattern
 from torchfeat.data.dataset import Dataset
 
 log = logging.getLogger("torchfeat")
@@ -132,10 +131,7 @@ class _Dealer:
 def _groups(dataset: Dataset, pattern: str | None) -> np.ndarray:
     if pattern is None:
         return np.arange(len(dataset.images))
-    try:
-        expression = re.compile(pattern)
-    except re.error as error:
-        raise ValueError(f"split.groups must be a regular expression, got {pattern!r}: {error}") from None
+    expression = check_pattern("split.groups", pattern)
     numbers: dict[object, int] = {}
     groups = []
     for image in dataset.images:

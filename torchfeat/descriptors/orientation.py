@@ -1,5 +1,7 @@
 """Votes of gradients for orientation bins."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -15,3 +17,33 @@ def orientation_votes(magnitude: Tensor, turns: Tensor, bins: int) -> Tensor:
     wraps = (centers == 0).to(turns.dtype)
     distance = ((turns * bins)[..., None, :] - (centers + wraps * (bins / 2))).abs_()
     return torch.addcmul(1 - wraps * (bins / 2), distance, 2 * wraps - 1).relu_() * magnitude[..., None, :]
+
+
+def orientation_bin(dx: Tensor, dy: Tensor, bins: int, *, signed: bool, centered: bool) -> Tensor:
+    """Return the bin in which each gradient's direction lies, in floating point.
+
+    It counts the bin edges that the direction has passed. No angle is computed, so directions on an edge, such as 45
+    degrees, do not depend on rounding. They go to the bin that begins there, or if bin 0 is `centered` on +x to the
+    one that ends there.
+    """
+    lower = (dy < 0) | ((dy == 0) & (dx < 0))
+    sign = 1 - 2 * lower.to(dx.dtype)
+    across, down = dx * sign, dy * sign  # Turned into the half plane from 0 up to 180 degrees.
+    passed = torch.zeros_like(dx)
+    for edge in range(0 if centered else 1, bins):
+        half_turns = (2 * edge + centered) * (1 + signed) / (2 * bins)
+        if half_turns == 1:
+            beyond = lower
+        else:
+            limit = down * round(1 / math.tan(math.pi * (half_turns % 1)), 14)
+            beyond = across < limit if centered else across <= limit
+            if signed:
+                beyond = beyond | lower if half_turns < 1 else beyond & lower
+        passed = passed + beyond.to(dx.dtype)
+    return torch.where(passed == bins, 0.0, passed) if centered else passed
+
+
+def hard_votes(magnitude: Tensor, chosen: Tensor, bins: int) -> Tensor:
+    """Give each magnitude `(..., W)` to its `chosen` bin, as `(..., bins, W)`."""
+    each = torch.arange(bins, dtype=chosen.dtype, device=chosen.device)[:, None]
+    return (chosen[..., None, :] == each).to(magnitude.dtype) * magnitude[..., None, :]

@@ -32,7 +32,7 @@ class Patches(Stage):
         self.size = check_int("size", size, high=256)
         self.step = check_int("step", step, high=4096)
         self.normalize = check_bool("normalize", normalize)
-        self.damping = check_float("damping", damping, allow_zero=True)
+        self.damping = check_float("damping", damping, low=0)
 
     @property
     def out_channels(self) -> int:

@@ -18,12 +18,13 @@ from torch import Tensor
 from torchfeat.core.checks import check_bool, check_float, check_images, check_int, check_ints
 from torchfeat.core.chunks import map_chunks
 from torchfeat.core.fusion import constant, fused, materialize
+from torchfeat.core.layout import unscaled
 from torchfeat.core.numerics import signed_power
 from torchfeat.core.stage import Stage
 from torchfeat.descriptors.band import pool, triangle_weights, window_tables, windows
 from torchfeat.descriptors.orientation import orientation_votes
 from torchfeat.filters.color import check_gray_or_rgb, to_gray
-from torchfeat.filters.gradient import central_gradient, polar
+from torchfeat.filters.gradient import differences, polar
 
 _DIRECTIONS, _BINS, _CLIP = 8, 4, 0.2
 
@@ -61,7 +62,7 @@ class DenseSIFT(Stage):
         self.bin_size = check("bin_size", bin_size, high=256)
         self.step = check_int("step", step, high=4096)
         self.root = check_bool("root", root)
-        self.damping = check_float("damping", damping, allow_zero=True)
+        self.damping = check_float("damping", damping, low=0)
         self._scales = self.bin_size if isinstance(self.bin_size, tuple) else (self.bin_size,)
         self._span = (_BINS - 1) * max(self._scales)
 
@@ -83,16 +84,13 @@ class DenseSIFT(Stage):
         return map_chunks(self._describe, images, floats_each=floats_each).movedim(-1, 1)
 
     def _describe(self, images: Tensor) -> Tensor:
-        double = self.working_type(images) == torch.float64
+        pixels, unit = unscaled(images, self.working_type(images))
         maps = []
         for bin_size in self._scales:
             geometry = (bin_size, self.step, self._span)
-            down, across = [_tables(size, *geometry, images.device) for size in images.shape[2:]]
-            maps.append(
-                _dense_sift(
-                    images, *down, *across, geometry=geometry, root=self.root, damping=self.damping, double=double
-                )
-            )
+            down = _tables(images.shape[2], *geometry, unit, images.device)
+            across = _tables(images.shape[3], *geometry, 1.0, images.device)
+            maps.append(_dense_sift(pixels, *down, *across, geometry=geometry, root=self.root, damping=self.damping))
         return (torch.stack(maps, 1) if isinstance(self.bin_size, tuple) else maps[0]).to(self.result_type(images))
 
 
@@ -102,14 +100,14 @@ def _cell_grid(bin_size: int, step: int, span: int) -> tuple[int, int]:
 
 
 @constant
-def _tables(size: int, bin_size: int, step: int, span: int, device: torch.device) -> tuple[Tensor, ...]:
+def _tables(size: int, bin_size: int, step: int, span: int, gain: float, device: torch.device) -> tuple[Tensor, ...]:
     """Return the tables along one side: two from pixels to cells, and three from cells to each descriptor's bins."""
     origin, spacing = _cell_grid(bin_size, step, span)
     stride, dilation, count = step // spacing, bin_size // spacing, (size - 1 - span) // step + 1
     cells = (count - 1) * stride + (_BINS - 1) * dilation + 1
     centers = torch.arange(_BINS, dtype=torch.float32, device=device) - (_BINS - 1) / 2
     pixels = centers[:, None] + torch.arange(1 - bin_size, bin_size, dtype=torch.float32, device=device) / bin_size
-    window = torch.exp(-((pixels / 2) ** 2) / 2).mean(1) / bin_size**2
+    window = torch.exp(-((pixels / 2) ** 2) / 2).mean(1) * (gain / bin_size**2)
     return (
         *triangle_weights(size, cells, origin=origin, spacing=spacing, radius=bin_size, device=device),
         *window_tables(cells, count, stride=stride, dilation=dilation, weights=window),
@@ -125,15 +123,13 @@ def _cost(images: Tensor, *tables: Tensor, **_: object) -> float:
     nanoseconds=_cost,
     typical={"b": 3, "h": 200, "w": 264, "r": 50, "c": 66, "y": 24, "x": 32},
 )
-def _dense_sift(
-    images: Tensor, *tables: Tensor, geometry: tuple[int, int, int], root: bool, damping: float, double: bool
-) -> Tensor:
+def _dense_sift(images: Tensor, *tables: Tensor, geometry: tuple[int, int, int], root: bool, damping: float) -> Tensor:
     """Describe `(B, C, H, W)` as `(B, H', W', 128)`, given the `_tables` of the height and of the width."""
     (bin_size, step, _), (origin, spacing) = geometry, _cell_grid(*geometry)
     down, across = tables[:5], tables[5:]
     pooling, cutting = (origin - bin_size + 1, spacing), (step // spacing, bin_size // spacing)
-    gray = to_gray(images, torch.float64 if double else torch.float32)[:, 0]
-    magnitude, turns = map(materialize, polar(*central_gradient(gray)))
+    gray = to_gray(images)[:, 0]
+    magnitude, turns = map(materialize, polar(*differences(gray, inside=0.5, border=1.0)))
     # Rows are pooled in vectors along the width, and columns in vectors of directions.
     rows = materialize(pool(orientation_votes(magnitude, turns, _DIRECTIONS), down[0], down[1], 1, *pooling))
     cells = materialize(pool(materialize(rows.transpose(2, 3)), across[0], across[1], 2, *pooling))

@@ -74,7 +74,7 @@ def _smallest(scores: Tensor, k: int) -> Tensor:
     """Return the columns of each row's `k` smallest scores, in order. `scores` may be overwritten."""
     if not scores.is_cpu or k > _FEW_NEIGHBORS or is_transformed(scores):
         return scores.argmin(1, keepdim=True) if k == 1 else scores.topk(k, largest=False).indices
-    if k > 1 and (fast := kernels(f"{__name__}_kernels", scores, nanoseconds=0.2 * k * scores.numel())):
+    if fast := kernels(f"{__name__}_kernels", scores, nanoseconds=0.2 * k * scores.numel()):
         found = torch.empty(len(scores), k, dtype=torch.int64)
         fast.smallest(scores.contiguous(), found)
         return found

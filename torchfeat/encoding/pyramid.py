@@ -111,7 +111,7 @@ def _level_factors(weights: str | Sequence[float], grids: list[tuple[int, int]])
     if isinstance(weights, Sequence) and not isinstance(weights, str):
         if len(weights) != len(grids):
             raise ValueError(f"weights must have one number for each of {len(grids)} levels, got {weights!r}")
-        return [check_float("each weight", weight, allow_zero=True) for weight in weights]
+        return [check_float("each weight", weight, low=0) for weight in weights]
     if check_choice("weights", weights, ("lazebnik", "equal")) == "equal":
         return [1.0] * len(grids)
     sides = [math.sqrt(rows * columns) for rows, columns in grids]

@@ -4,6 +4,7 @@ import argparse
 import functools
 import logging
 import os
+import re
 import sys
 import warnings
 from collections.abc import Sequence
@@ -17,15 +18,16 @@ from omegaconf.errors import OmegaConfBaseException
 
 from torchfeat.core.checks import NotFittedError, check_choice
 from torchfeat.experiments import configs, console
+from torchfeat.experiments.detectors import detect, train_detector
 from torchfeat.experiments.outputs import Output
 from torchfeat.experiments.predict import predict
 from torchfeat.experiments.train import train
 
 log = logging.getLogger("torchfeat")
 
-TASKS = {"train": train, "predict": predict}
+TASKS = {"train": train, "predict": predict, "train_detector": train_detector, "detect": detect}
 
-_RANKED = ("validation_accuracy", "accuracy")
+_COMPARED = re.compile(r"(validation_)?(accuracy|auc|average_precision|recall_).*(?<!_std)")
 
 _MISTAKES = (
     *(ValueError, TypeError, OSError, NotFittedError),
@@ -38,6 +40,8 @@ _EXAMPLES = """examples:
   torchfeat experiment=scene15_pyramid data.root=~/scene15
   torchfeat -m data.root=~/scenes encoder=hard,soft codebook.n_clusters=200,400
   torchfeat task=predict model=runs/a/model.safetensors data.root=~/new
+  torchfeat pipeline=detector data.root=~/streets data.boxes=~/streets/cars.json output=runs/cars
+  torchfeat task=detect model=runs/cars/model.safetensors data.root=~/new
 """
 
 
@@ -45,7 +49,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run the program, and return its exit status."""
     parser = argparse.ArgumentParser(
         "torchfeat",
-        description="Train, test and apply classical image recognisers.",
+        description="Train, test and apply classical image recognisers and detectors.",
         epilog=f"{_EXAMPLES}\n{configs.overview()}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
@@ -89,12 +93,12 @@ def _sweep(overrides: list[str]) -> None:
         output.make_way(["sweep.csv", "multirun.yaml"])
         runs = configs.sweep(overrides, functools.partial(_sweep_job, output.folder), output.folder)
         rows = [
-            {"run": str(number), **settings, **{name: metrics[name] for name in _RANKED if name in metrics}}
+            {"run": str(number), **settings, **{name: metrics[name] for name in filter(_COMPARED.fullmatch, metrics)}}
             for number, (settings, metrics) in enumerate(runs)
         ]
-        rows.sort(key=lambda row: -row.get(_RANKED[0], 0))
+        rows.sort(key=lambda row: -row.get("validation_accuracy", row.get("validation_average_precision", 0)))
         output.write_table("sweep.csv", rows)
-        console.show_table(rows, title="Ranked by validation accuracy")
+        console.show_table(rows, title="Ranked on the validation images")
 
 
 def _sweep_job(folder: Path, config: DictConfig) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable, Sequence
 from importlib import resources
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import hydra
 import torch
@@ -16,12 +16,23 @@ from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import OverrideParseException
 from omegaconf import DictConfig, OmegaConf
 
-from torchfeat.core.pipeline import Pipeline
 from torchfeat.core.saving import describe
+from torchfeat.core.stage import Stage
+
+S = TypeVar("S", bound=Stage)
 
 _PACKAGE = "torchfeat.conf"
 
-_VERBATIM = {"data.root", "output", "model", "split.groups"}
+_VERBATIM = {
+    "data.root",
+    "data.boxes",
+    "data.test_boxes",
+    "data.pattern",
+    "data.category",
+    "output",
+    "model",
+    "split.groups",
+}
 """Settings that are taken as typed. Hydra's grammar would reject or change many ordinary paths."""
 
 
@@ -76,14 +87,14 @@ def job_number() -> int:
     return HydraConfig.get().job.num
 
 
-def build_pipeline(config: DictConfig, seed: int) -> Pipeline:
+def build_model(config: DictConfig, seed: int, kind: type[S]) -> S:
     """Build the config's pipeline with another seed, and check that it can be saved."""
     seeded = copy.deepcopy(config)
     seeded.seed = seed
     settings = OmegaConf.to_container(seeded.pipeline, resolve=True, throw_on_missing=True)
     model = hydra.utils.instantiate({"pipeline": settings}, _convert_="all")["pipeline"]
-    if not isinstance(model, Pipeline):
-        raise TypeError(f"pipeline must have the _target_ torchfeat.Pipeline, got {type(model).__name__}")
+    if not isinstance(model, kind):
+        raise TypeError(f"task={config.task} needs a pipeline that is a {kind.__name__}, got a {type(model).__name__}")
     describe(model)
     return model
 

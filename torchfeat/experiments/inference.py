@@ -4,7 +4,8 @@ import itertools
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ from torchfeat.classifiers.classifier import Classifier
 from torchfeat.core.checks import check_bool, check_choice, check_int
 from torchfeat.core.fusion import expecting, fusion, job
 from torchfeat.core.pipeline import Pipeline
+from torchfeat.core.saving import load
 from torchfeat.core.stage import Stage
 from torchfeat.data import ImageBatches
 from torchfeat.data.dataset import Image
@@ -22,10 +24,20 @@ from torchfeat.data.folders import summarize
 from torchfeat.data.images import COLORS, UnreadableImageError
 from torchfeat.experiments.configs import choose_device
 from torchfeat.experiments.console import progress
+from torchfeat.experiments.outputs import MODEL
 
 log = logging.getLogger("torchfeat")
 
 _VECTORS_AT_ONCE = 256
+
+
+class Answer(NamedTuple):
+    """What a recogniser says of one image."""
+
+    label: int
+    score: float
+    leaning: float
+    """The last class's score minus the first's."""
 
 
 @dataclass
@@ -76,17 +88,34 @@ class Reader:
                 raise ValueError(f"{image.name}: {error}") from error
 
 
-def recognize(
-    model: Pipeline, images: Sequence[Image], reader: Reader, description: str
-) -> dict[int, tuple[int, float]]:
-    """Return the label and the score of each image that can be read, by its position and in order."""
+def load_model(config: DictConfig, kind: type[Stage]) -> Any:
+    """Load the fitted model that a config names, by its file or its run's folder."""
+    if config.model is None or config.data.root is None:
+        raise ValueError(
+            f"task={config.task} needs model=, a saved model, and data.root=, an image or a folder of them"
+        )
+    path = Path(str(config.model)).expanduser()
+    model = load(path / MODEL if path.is_dir() else path).eval()
+    if not isinstance(model, kind):
+        raise TypeError(
+            f"task={config.task} needs a {kind.__name__}, but the model is a {type(model).__name__}; "
+            "task=predict runs recognisers, and task=detect detectors"
+        )
+    model.check_fitted(deep=True)
+    return model
+
+
+def recognize(model: Pipeline, images: Sequence[Image], reader: Reader, description: str) -> dict[int, Answer]:
+    """Return the answer for each image that can be read, by its position and in order."""
     classifier = check_recognizer(model)
-    results: dict[int, tuple[int, float]] = {}
+    results: dict[int, Answer] = {}
     with progress(description, len(images)) as show, torch.no_grad(), job():
         for vectors, positions in _vectors(model[:-1], reader.batches(images, None, show, go_on=True)):
             with expecting(len(images) / len(vectors)):
                 labels, scores = classifier.classify(vectors)
-            results.update(zip(positions, zip(labels.tolist(), scores.tolist(), strict=True), strict=True))
+            own = scores.masked_fill(classifier.classes != labels[:, None], -torch.inf).amax(1)
+            answers = map(Answer, labels.tolist(), own.tolist(), (scores[:, -1] - scores[:, 0]).tolist())
+            results.update(zip(positions, answers, strict=True))
     return dict(sorted(results.items()))
 
 

@@ -7,19 +7,42 @@ from typing import Any
 import numpy as np
 
 
-def score_split(truth: np.ndarray, predicted: np.ndarray, classes: Sequence[str]) -> dict[str, Any]:
-    """Return the recall of each class that was tested, their mean as `accuracy`, and the share of images right."""
+def score_split(
+    truth: np.ndarray, predicted: np.ndarray, leanings: np.ndarray, classes: Sequence[str]
+) -> dict[str, Any]:
+    """Return the recall of each class that was tested, their mean as `accuracy`, and the share of images right.
+
+    Two classes also get an `auc`, from each image's leaning towards the second.
+    """
     right = truth == predicted
     sizes, hits = np.bincount(truth), np.bincount(truth, right)
     recall = {classes[label]: float(hits[label] / sizes[label]) for label in np.flatnonzero(sizes).tolist()}
-    return {"accuracy": fmean(recall.values()), "image_accuracy": float(right.mean()), "recall": recall}
+    scores = {
+        "accuracy": fmean(recall.values()),
+        "image_accuracy": float(right.mean()),
+        "error": float((~right).mean()),
+    }
+    if len(classes) == len(recall) == 2:
+        scores["auc"] = area_under_roc(leanings[truth == 1], leanings[truth == 0])
+    return {**scores, "recall": recall}
+
+
+def area_under_roc(positives: np.ndarray, negatives: np.ndarray) -> float:
+    """Return the chance that a positive scores more than a negative. A tie counts half."""
+    ordered = np.sort(negatives)
+    beaten = ordered.searchsorted(positives, "left") + ordered.searchsorted(positives, "right")
+    return float(beaten.mean() / 2 / len(negatives))
 
 
 def combine(splits: Sequence[dict[str, Any]], classes: Sequence[str]) -> dict[str, Any]:
     """Return the means over splits, the sample deviation of their accuracies, and the splits themselves."""
     accuracies = [split["accuracy"] for split in splits]
     recalls = {name: [split["recall"][name] for split in splits if name in split["recall"]] for name in classes}
-    means = [name for name in ("image_accuracy", "validation_accuracy") if name in splits[0]]
+    means = [
+        name
+        for name in ("image_accuracy", "error", "auc", "validation_accuracy")
+        if all(name in each for each in splits)
+    ]
     return {
         "accuracy": fmean(accuracies),
         "accuracy_std": stdev(accuracies) if len(splits) > 1 else 0.0,

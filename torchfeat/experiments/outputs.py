@@ -11,13 +11,18 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from omegaconf import DictConfig, OmegaConf
 
 from torchfeat.core.files import write_atomically
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 log = logging.getLogger("torchfeat")
+
+MODEL, METRICS, PREDICTIONS = "model.safetensors", "metrics.json", "predictions.csv"
 
 
 class Output:
@@ -64,13 +69,22 @@ class Output:
         """Write a JSON file."""
         self.write(name, json.dumps(value, indent=2, allow_nan=False) + "\n")
 
-    def write_table(self, name: str, rows: Sequence[Mapping[str, object]]) -> None:
+    def write_rows(self, name: str, columns: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
         """Write a CSV file. Text that a spreadsheet would run as a formula gets an apostrophe in front."""
         text = io.StringIO()
-        writer = csv.writer(text)
-        writer.writerows(map(_as_text, row) for row in rows[:1])
-        writer.writerows(map(_as_text, row.values()) for row in rows)
+        csv.writer(text).writerows(map(_as_text, row) for row in itertools.chain([columns], rows))
         self.write(name, text.getvalue())
+
+    def write_table(self, name: str, rows: Sequence[Mapping[str, object]]) -> None:
+        """Write rows under their keys as a CSV file."""
+        self.write_rows(name, rows[0] if rows else (), (row.values() for row in rows))
+
+    def write_figure(self, name: str, figure: "Figure") -> None:
+        """Write a PNG file, in a subfolder if the name has one."""
+        content = io.BytesIO()
+        figure.savefig(content, format="png")
+        (self.folder / name).parent.mkdir(exist_ok=True)
+        write_atomically(self.folder / name, content.getvalue())
 
 
 def _as_text(value: object) -> object:

@@ -1,34 +1,28 @@
 """`task=predict`: label images with a saved model."""
 
 from collections import Counter
-from pathlib import Path
 from typing import Any
 
 from omegaconf import DictConfig
 
-from torchfeat.core.saving import load
+from torchfeat.core.pipeline import Pipeline
 from torchfeat.data import read_images
 from torchfeat.experiments.console import show_table
-from torchfeat.experiments.inference import Reader, check_recognizer, recognize
-from torchfeat.experiments.outputs import Output
-from torchfeat.experiments.train import MODEL, PREDICTIONS
+from torchfeat.experiments.inference import Reader, check_recognizer, load_model, recognize
+from torchfeat.experiments.outputs import PREDICTIONS, Output
 
 
 def predict(config: DictConfig, output: Output) -> dict[str, Any]:
     """Write a prediction for each image in and below `data.root`. Return how many images each class got."""
-    if config.model is None or config.data.root is None:
-        raise ValueError("task=predict needs model=, a saved model, and data.root=, an image or a folder of them")
-    path = Path(str(config.model)).expanduser()
-    model = load(path / MODEL if path.is_dir() else path).eval()
+    model = load_model(config, Pipeline)
     check_recognizer(model)
-    model.check_fitted(deep=True)
     reader = Reader.of(config, model.notes.get("color"))
     images = read_images(str(config.data.root), skip_unreadable=reader.skip_unreadable)
     reader.try_extremes(model.to(reader.device), images)
     names = dict(enumerate(model.notes.get("classes", ())))
     rows = [
         {"path": images[index].name, "prediction": names.get(label, str(label)), "score": round(score, 6)}
-        for index, (label, score) in recognize(model, images, reader, "Predicting").items()
+        for index, (label, score, _) in recognize(model, images, reader, "Predicting").items()
     ]
     output.begin(config, [PREDICTIONS])
     output.write_table(PREDICTIONS, rows)

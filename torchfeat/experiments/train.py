@@ -1,7 +1,6 @@
 """`task=train`: fit a pipeline on each split of a data set, and test it."""
 
 import logging
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,25 +9,24 @@ from omegaconf import DictConfig
 from torchfeat.core.checks import check_seed
 from torchfeat.core.pipeline import Pipeline
 from torchfeat.core.saving import save
-from torchfeat.data import Dataset, read_classes, sample_crops
+from torchfeat.data import Dataset
 from torchfeat.data.splits import Split, make_splits
-from torchfeat.experiments.configs import build_pipeline
+from torchfeat.experiments.configs import build_model
 from torchfeat.experiments.console import progress, show_table
+from torchfeat.experiments.datasets import read_dataset
 from torchfeat.experiments.inference import Reader, check_recognizer, recognize
 from torchfeat.experiments.metrics import combine, score_split
-from torchfeat.experiments.outputs import Output
+from torchfeat.experiments.outputs import METRICS, MODEL, PREDICTIONS, Output
 
 log = logging.getLogger("torchfeat")
-
-MODEL, METRICS, PREDICTIONS = "model.safetensors", "metrics.json", "predictions.csv"
 
 
 def train(config: DictConfig, output: Output) -> dict[str, Any]:
     """Write the first split's model, and the predictions and metrics of all splits. Return the metrics."""
     reader, seed = Reader.of(config), check_seed(config.seed)
-    unfitted = build_pipeline(config, seed).to(reader.device)
+    unfitted = build_model(config, seed, Pipeline).to(reader.device)
     check_recognizer(unfitted)
-    dataset = _read_dataset(config.data)
+    dataset = read_dataset(config.data)
     splits = make_splits(dataset, **config.split, seed=seed)
     reader.try_extremes(unfitted, dataset.images)
     sizes = len(splits[0].train), len(splits[0].test), len(dataset.classes)
@@ -57,19 +55,8 @@ def train(config: DictConfig, output: Output) -> dict[str, Any]:
     return metrics
 
 
-def _read_dataset(data: DictConfig) -> Dataset:
-    root = None if data.root is None else Path(str(data.root)).expanduser()
-    if data.source and not (root and root.exists()):
-        missing = f"there is no folder {root}" if root else "this experiment needs data.root"
-        raise FileNotFoundError(f"{missing}. {data.source}")
-    dataset = sample_crops() if root is None else read_classes(root, skip_unreadable=data.skip_unreadable)
-    if len(dataset.classes) < 2:
-        raise ValueError(f"{root} has only the class {dataset.classes[0]!r}; it needs a subfolder for each of several")
-    return dataset
-
-
 def _fit(config: DictConfig, dataset: Dataset, split: Split, reader: Reader, description: str) -> Pipeline:
-    model = build_pipeline(config, split.seed).to(reader.device).eval()
+    model = build_model(config, split.seed, Pipeline).to(reader.device).eval()
     images = [dataset.images[index] for index in split.train]
     with progress(description, len(images)) as show:
         return model.fit(reader.batches(images, dataset.labels[split.train], show, go_on=False))
@@ -93,10 +80,10 @@ def _test(
             "prediction": classes[label],
             "score": round(score, 6),
         }
-        for index, (label, score) in results.items()
+        for index, (label, score, _) in results.items()
     ]
-    predicted = np.array([label for label, _ in results.values()])
-    return {"test_images": len(results), **score_split(truth[list(results)], predicted, classes)}, rows
+    predicted, _, leanings = map(np.array, zip(*results.values(), strict=True))
+    return {"test_images": len(results), **score_split(truth[list(results)], predicted, leanings, classes)}, rows
 
 
 def _show(metrics: dict[str, Any]) -> None:
@@ -104,5 +91,7 @@ def _show(metrics: dict[str, Any]) -> None:
     count = len(metrics["splits"])
     spread = f" ± {metrics['accuracy_std']:.1%} over {count} splits" if count > 1 else ""
     print(f"Accuracy, as the mean over classes: {metrics['accuracy']:.1%}{spread}")
+    if "auc" in metrics:
+        print(f"Area under the ROC curve: {metrics['auc']:.4f}")
     if "validation_accuracy" in metrics:
         print(f"On the validation images: {metrics['validation_accuracy']:.1%}")

@@ -19,30 +19,73 @@ _ARCTANGENT = (0.273234301, -0.150965915, 0.101145711, -0.0670002327, 0.03373694
 """The minimax q of (4 / pi) atan(r) = r + r (1 - r^2) q(r^2) on [0, 1]: exact at both ends, within 3e-7 radians."""
 
 
-def central_gradient(images: Tensor) -> tuple[Tensor, Tensor]:
-    """Return (d/dx, d/dy) over the last two axes: central differences inside, and one-sided ones on the border."""
+def differences(images: Tensor, *, inside: float, border: float) -> tuple[Tensor, Tensor]:
+    """Return the next pixel minus the previous one along x and along y, the last two axes, times a gain.
+
+    A `border` pixel stands in for its missing neighbour. So gains of 1/2 and 1 give the derivative everywhere.
+    """
+    dx, dy = _differences(images)
     height, width = images.shape[-2:]
-    return _difference(images, -1) * _gain(width, images), _difference(images, -2) * _gain(height, images)[:, None]
+    return dx * border_gains(width, inside, border, images), dy * border_gains(height, inside, border, images)[:, None]
 
 
-def _gain(size: int, like: Tensor) -> Tensor:
+def border_gains(size: int, inside: float, border: float, like: Tensor) -> Tensor:
+    """Return `size` numbers, of which the first and the last are `border`."""
     position = torch.arange(size, device=like.device)
-    return materialize(torch.where((position == 0) | (position == size - 1), 1.0, 0.5).to(like.dtype))
+    return materialize(torch.where((position == 0) | (position == size - 1), border, inside).to(like.dtype))
 
 
-def _next_minus_previous(x: Tensor, dim: int, continued: float) -> Tensor:
-    size = x.shape[dim]
-    extended = materialize(torch.cat([continued * x.narrow(dim, 0, 1), x, continued * x.narrow(dim, size - 1, 1)], dim))
-    return extended.narrow(dim, 2, size) - extended.narrow(dim, 0, size)
+def _extended(x: Tensor, dim: int, sign: float) -> Tensor:
+    return materialize(torch.cat([sign * x.narrow(dim, 0, 1), x, sign * x.narrow(dim, x.shape[dim] - 1, 1)], dim))
 
 
-def _difference_adjoint(gradient: Tensor, x: Tensor, dim: int) -> Tensor:
-    return -_next_minus_previous(materialize(gradient), dim, -1.0)
+def _across(extended: Tensor) -> Tensor:
+    return extended[..., 2:] - extended[..., :-2]
 
 
-@backward_by(_difference_adjoint)
-def _difference(x: Tensor, dim: int) -> Tensor:
-    return _next_minus_previous(x, dim, 1.0)
+def _down(x: Tensor, sign: float) -> Tensor:
+    """Take differences of rows, where `sign` times a border row lies beyond it. Whole rows need no padded copy."""
+    if not torch.compiler.is_compiling():
+        return _across(_extended(x, -2, sign).mT).mT
+    row, last = torch.arange(x.shape[-2], device=x.device), x.shape[-2] - 1
+    below, above = x[..., (row + 1).clamp(max=last), :], x[..., (row - 1).clamp(min=0), :]
+    if sign == 1:
+        return below - above
+    return below * torch.where(row == last, sign, 1.0)[:, None] - above * torch.where(row == 0, sign, 1.0)[:, None]
+
+
+def _differences_adjoint(of_dx: Tensor, of_dy: Tensor, images: Tensor) -> Tensor:
+    return -_across(_extended(materialize(of_dx), -1, -1.0)) - _down(materialize(of_dy), -1.0)
+
+
+@backward_by(_differences_adjoint)
+def _differences(images: Tensor) -> tuple[Tensor, Tensor]:
+    extended = _extended(images, -1, 1.0)
+    return _across(extended), _down(extended[..., 1:-1], 1.0)
+
+
+def strongest(dx: Tensor, dy: Tensor) -> tuple[Tensor, Tensor]:
+    """Keep at each pixel the channel of `(B, C, H, W)` whose gradient is longest. The first wins a tie."""
+    if dx.shape[1] == 1:
+        return dx, dy
+    xs, ys = dx.split(1, 1), dy.split(1, 1)
+    # In float64, lengths that round to the same number tie, as in scikit-image.
+    sizes = [x.hypot(y) if dx.dtype == torch.float64 else _energy(x, y) for x, y in zip(xs, ys, strict=True)]
+    best_x, best_y, best = xs[0], ys[0], sizes[0]
+    for x, y, size in zip(xs[1:], ys[1:], sizes[1:], strict=True):
+        longer = size > best
+        best_x, best_y, best = torch.where(longer, x, best_x), torch.where(longer, y, best_y), size.maximum(best)
+    return materialize(best_x), materialize(best_y)
+
+
+def _energy(dx: Tensor, dy: Tensor) -> Tensor:
+    # `abs` keeps the compiler from fusing a product into the sum, which would break the tie of (a, b) with (b, a).
+    return (dx * dx).abs_() + (dy * dy).abs_()
+
+
+def length(dx: Tensor, dy: Tensor) -> Tensor:
+    """Return a gradient's magnitude, with slope 0 at zero."""
+    return safe_sqrt(dx * dx + dy * dy, _FLAT**2)
 
 
 def _polar_adjoint(of_magnitude: Tensor, of_turns: Tensor, dx: Tensor, dy: Tensor) -> tuple[Tensor, Tensor]:
@@ -70,4 +113,4 @@ def polar(dx: Tensor, dy: Tensor) -> tuple[Tensor, Tensor]:
     turns = ratio * (1 + (1 - square) * (series + _ARCTANGENT[0])) * 0.125
     turns = torch.where(steep, 0.25 - turns, turns)
     turns = 0.5 - y_sign * (0.25 + x_sign * (0.25 - turns))
-    return safe_sqrt(dx * dx + dy * dy, _FLAT**2), turns
+    return length(dx, dy), turns

@@ -29,6 +29,8 @@ log = logging.getLogger("torchfeat")
 
 LIBRARY, GUARD = "library.pt2", "guard.txt"
 
+_PATIENCE = 150
+
 
 def cache_folder() -> Path:
     """Return the folder that holds compiled code."""
@@ -67,7 +69,12 @@ def _build(variant: Variant, folder: Path) -> None:
         built = Path(scratch) / "built"
         command = [sys.executable, "-P", "-m", "torchfeat.core.fusion.build", repr(tuple(variant)), str(built)]
         environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-        result = subprocess.run(command, env=environment, capture_output=True, text=True, errors="replace")
+        try:
+            result = subprocess.run(
+                command, env=environment, capture_output=True, text=True, errors="replace", timeout=_PATIENCE
+            )
+        except subprocess.TimeoutExpired:
+            raise RuntimeError(f"compiling {variant.name} took more than {_PATIENCE} s") from None
         if result.returncode:
             report = folder.with_suffix(".log")
             report.write_text(result.stderr)

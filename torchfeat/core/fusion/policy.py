@@ -7,8 +7,10 @@ import math
 import os
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
+
+import torch
 
 from torchfeat.core.checks import check_choice
 
@@ -51,9 +53,13 @@ class fusion:
         fusion(self._outer)
 
 
-@contextmanager
-def expecting(repeats: float) -> Iterator[None]:
+def expecting(repeats: float) -> AbstractContextManager[None]:
     """Announce that each call inside stands for `repeats` like it. Nested announcements multiply."""
+    return nullcontext() if torch.compiler.is_compiling() else _repeating(repeats)
+
+
+@contextmanager
+def _repeating(repeats: float) -> Iterator[None]:
     token = _repeats.set(_repeats.get() * max(repeats, 1.0))
     try:
         yield

@@ -1,0 +1,13 @@
+_target_: torchfeat.HOG
+cell_size: 8
+block_size: 2
+block_stride: null
+bins: 9
+signed: false
+interpolate_angle: true
+interpolate_space: true
+intensity: sqrt
+color: strongest
+blur: 0.0
+sigma: 0.5
+norm: l2-hys

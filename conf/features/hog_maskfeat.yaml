@@ -1,0 +1,3 @@
+_target_: torchfeat.HOG.preset
+name: maskfeat
+cell_size: 8

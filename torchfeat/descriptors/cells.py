@@ -1,0 +1,282 @@
+"""Histograms of oriented gradients in cells: the first half of every HOG.
+
+A gradient is the next pixel minus the previous one, and 0 across the image's border. Angles turn clockwise on the
+screen from +x. Bin k spans k to k + 1 parts of 180 degrees, or of 360 if signed, so nine unsigned bins are centred on
+10, 30, ... degrees. A histogram is the sum of its pixels' magnitudes, for intensities from 0 to 1.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from torchfeat.core.checks import check_bool, check_choice, check_float, check_images, check_int, check_pair
+from torchfeat.core.chunks import map_chunks
+from torchfeat.core.fusion import constant, fused, is_transformed, materialize
+from torchfeat.core.layout import to_float, unscaled
+from torchfeat.core.stage import Stage
+from torchfeat.descriptors.orientation import hard_votes, orientation_bin, orientation_votes
+from torchfeat.descriptors.strips import Kernels, pool_strips
+from torchfeat.filters.color import check_gray_or_rgb, to_gray
+from torchfeat.filters.gradient import border_gains, differences, length, polar, strongest
+from torchfeat.filters.smoothing import gaussian_taps, smooth
+
+MAX_EXTENT, MAX_BINS = 256, 180
+
+_GRADIENTS = ("central", "interior", "sobel")
+
+_DARK = 2.0**-16
+"""Just below the first step of a 16-bit image."""
+
+
+class Layout(NamedTuple):
+    """How one side of an image is pooled. Output i weights the pixels from `first + step * i` on by each kernel."""
+
+    first: int
+    step: int
+    kernels: Kernels
+    extent: int
+    """The pixels that an output stands for, from `step * i` on."""
+    least: int
+    """How many of those must lie in the image."""
+
+    @classmethod
+    def of(cls, first: int, step: int, kernels: Sequence[Sequence[float]], extent: int, least: int) -> "Layout":
+        """Fill the kernels with zeros up to a whole number of steps."""
+        return cls(first, step, tuple((*each, *[0.0] * (-len(each) % step)) for each in kernels), extent, least)
+
+    @classmethod
+    def of_cells(cls, size: int, step: int, interpolate: bool, least: int) -> "Layout":
+        """Lay out single cells. With `interpolate` each takes votes from half a cell beyond its edges."""
+        spill = size // 2 if interpolate else 0
+        return cls.of(
+            -spill, step, [[cell_weight(x, size, interpolate) for x in range(-spill, size + spill)]], size, least
+        )
+
+
+def cell_weight(pixel: int, size: int, interpolate: bool) -> float:
+    """Return the share that a cell of `size` pixels, beginning at 0, gets of a pixel's vote."""
+    return max(0.0, 1 - abs((pixel + 0.5) / size - 0.5)) if interpolate else float(0 <= pixel < size)
+
+
+class OrientedHistograms(Stage):
+    """What `HOGCells` and `HOG` share: the options of gradients and votes, and the geometry of the map."""
+
+    _layouts: tuple[Layout, Layout]
+
+    def __init__(
+        self,
+        bins: int,
+        signed: bool,
+        interpolate_angle: bool,
+        interpolate_space: bool,
+        centered: bool,
+        from_vertical: bool,
+        intensity: str,
+        color: str,
+        gradient: str,
+        blur: float,
+    ) -> None:
+        super().__init__()
+        self.bins = check_int("bins", bins, 2, MAX_BINS)
+        self.signed = check_bool("signed", signed)
+        self.interpolate_angle = check_bool("interpolate_angle", interpolate_angle)
+        self.interpolate_space = check_bool("interpolate_space", interpolate_space)
+        self.centered = check_bool("centered", centered)
+        self.from_vertical = check_bool("from_vertical", from_vertical)
+        self.intensity = check_choice("intensity", intensity, ("linear", "sqrt", "log"))
+        self.color = check_choice("color", color, ("strongest", "separate", "gray"))
+        self.gradient = check_choice("gradient", gradient, _GRADIENTS)
+        self.blur = check_float("blur", blur, low=0, high=16)
+        self._blur_taps = gaussian_taps(self.blur) if self.blur else ()
+
+    @property
+    def stride(self) -> int | tuple[int, int]:
+        """Map position i is centred on pixel `offset + stride * i`. It is (rows, columns) where they differ."""
+        return _one_if_equal(*(layout.step for layout in self._layouts))
+
+    @property
+    def offset(self) -> float | tuple[float, float]:
+        """The pixel on which the first position is centred."""
+        return _one_if_equal(*((layout.extent - 1) / 2 for layout in self._layouts))
+
+    def _describe(self, images: Tensor, finish: Callable[[Tensor], Tensor]) -> Tensor:
+        """Apply `finish` to the histograms `(B, channels, cells * bins, H', W')` of each chunk of images."""
+        down, across = self._layouts
+        check_images(self, images, least=(max(down.least, 2), max(across.least, 2)))
+        if self.color == "gray":
+            check_gray_or_rgb(images)
+        counts = [
+            (size - side.least) // side.step + 1 for size, side in zip(images.shape[2:], self._layouts, strict=True)
+        ]
+        # Differences of roots or logarithms are not exact, and a hard vote near an edge needs all their digits.
+        dtype = self.working_type(images) if self.interpolate_angle or self.intensity == "linear" else torch.float64
+        options: dict[str, Any] = {
+            "pixels": (self.color, self.intensity, self._blur_taps),
+            "gradient": self.gradient,
+            "votes": (self.bins, self.signed, self.interpolate_angle, self.centered, self.from_vertical),
+            "layouts": (tuple(down[:3]), tuple(across[:3])),
+        }
+
+        def describe(chunk: Tensor) -> Tensor:
+            chunk = to_gray(chunk, dtype) if self.color == "gray" and chunk.shape[1] > 1 else chunk
+            values, unit = unscaled(to_float(chunk, dtype) if self.intensity == "log" else chunk, dtype)
+            gain = math.sqrt(unit) if self.intensity == "sqrt" else unit
+            rows, columns = [_filled(count, gain, dtype, images.device) for count in counts]
+            return finish(_histograms(values, rows, columns, **options)).to(self.result_type(images))
+
+        planes = 3 + images.shape[1] + self.bins * len(down.kernels) // down.step
+        return map_chunks(describe, images, floats_each=planes * images.shape[2] * images.shape[3])
+
+
+class HOGCells(OrientedHistograms):
+    """The histograms of HOG without blocks or normalisation: `(B, C, H, W)` to `(B, bins, H', W')`.
+
+    A side of H pixels gives (H - cell_size) // step + 1 cells. Sizes are one number or (rows, columns).
+
+    Args:
+        cell_size: The side of a cell in pixels.
+        step: Pixels from one cell to the next. The default is `cell_size`, and less makes cells overlap.
+        bins: The number of directions.
+        signed: Tell dark-to-bright from bright-to-dark, over 360 degrees.
+        interpolate_angle: Split each vote between the two nearest bins. Otherwise only magnitudes have a gradient.
+        interpolate_space: Weight each pixel by a tent that reaches to the middle of the next cell.
+        centered: Centre bin 0 on the direction from which angles count, instead of beginning it there.
+        from_vertical: Count angles from +y towards +x.
+        intensity: Take gradients of the `"linear"` values, their `"sqrt"`, or `"log"`, which is log(value + 1/255).
+        color: Use the `"strongest"` channel at each pixel, convert to `"gray"`, or keep the channels `"separate"`,
+            which gives the features of each in turn.
+        gradient: `"central"` differences; `"interior"`, where border pixels do not vote; or `"sobel"`, unscaled.
+        blur: The sigma in pixels of a Gaussian that smooths the image first.
+
+    Example:
+        >>> HOGCells(cell_size=14, step=7, bins=12, signed=True)(torch.rand(2, 1, 28, 28)).shape
+        torch.Size([2, 12, 3, 3])
+    """
+
+    def __init__(
+        self,
+        cell_size: int | Sequence[int] = 8,
+        step: int | Sequence[int] | None = None,
+        bins: int = 9,
+        *,
+        signed: bool = False,
+        interpolate_angle: bool = True,
+        interpolate_space: bool = True,
+        centered: bool = False,
+        from_vertical: bool = False,
+        intensity: str = "linear",
+        color: str = "strongest",
+        gradient: str = "central",
+        blur: float = 0.0,
+    ) -> None:
+        super().__init__(
+            bins,
+            signed,
+            interpolate_angle,
+            interpolate_space,
+            centered,
+            from_vertical,
+            intensity,
+            color,
+            gradient,
+            blur,
+        )
+        self.cell_size = check_pair("cell_size", cell_size, MAX_EXTENT)
+        self.step = self.cell_size if step is None else check_pair("step", step, MAX_EXTENT)
+        down, across = (
+            Layout.of_cells(*side, interpolate_space, side[0]) for side in zip(self.cell_size, self.step, strict=True)
+        )
+        self._layouts = down, across
+
+    @property
+    def out_channels(self) -> int:
+        """The features at a position, for each channel that is kept separate."""
+        return self.bins
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self._describe(images, lambda histograms: histograms.flatten(1, 2))
+
+
+def _one_if_equal(down: Any, across: Any) -> Any:
+    return down if down == across else (down, across)
+
+
+@constant
+def _filled(count: int, value: float, dtype: torch.dtype, device: torch.device) -> Tensor:
+    return torch.full((count,), value, dtype=dtype, device=device)
+
+
+def _cost(images: Tensor, *_: Tensor, votes: tuple[Any, ...], **__: object) -> float:
+    return images.numel() * (6 + 2.5 * votes[0] / images.shape[1])
+
+
+@fused("b _ h w, y, x -> b _ _ y x", nanoseconds=_cost, typical={"b": 3, "h": 9000, "w": 9600, "y": 30, "x": 33})
+def _histograms(
+    images: Tensor,
+    rows: Tensor,
+    columns: Tensor,
+    *,
+    pixels: tuple[Any, ...],
+    gradient: str,
+    votes: tuple[Any, ...],
+    layouts: tuple[Any, ...],
+) -> Tensor:
+    """Return `(B, channels, cells * bins, len(rows), len(columns))`, where both hold the pixels' unit."""
+    (color, intensity, blur), (_, step_down, down), (_, step_across, across) = pixels, *layouts
+    dx, dy = _gradients(_intensities(images, intensity, blur), gradient)
+    dx, dy = strongest(dx, dy) if color == "strongest" else (dx, dy)
+    dx, dy = [_fitted(each, (rows.shape[0], columns.shape[0]), layouts) for each in (dx, dy)]
+    pooled = materialize(pool_strips(_votes(dx, dy, rows[0], *votes), down, step_down, 2, 2))
+    return pool_strips(pooled.transpose(3, 4), across, step_across, 5, 3).flatten(2, 4)
+
+
+def _intensities(values: Tensor, intensity: str, blur: tuple[float, ...]) -> Tensor:
+    if intensity == "log":
+        values = (values.relu() + 1 / 255).log()
+    elif intensity == "sqrt":  # A straight line through zero, where the root's slope has no bound.
+        values = _exact_root(values.abs().clamp(min=_DARK)) * (values * (1 / _DARK)).clamp(-1, 1)
+    return smooth(smooth(values, blur, 2, "replicate"), blur, 3, "replicate") if blur else values
+
+
+def _exact_root(values: Tensor) -> Tensor:
+    """Return the correctly rounded root, on which ties depend. Uncompiled, torch's may be one digit off on a CPU."""
+    if values.is_cpu and not values.requires_grad and not is_transformed(values):
+        return torch.from_numpy(np.sqrt(values.numpy()))
+    return values.sqrt()
+
+
+def _gradients(values: Tensor, kind: str) -> tuple[Tensor, Tensor]:
+    dx, dy = differences(values, inside=1.0, border=0.0)
+    if kind == "sobel":
+        return smooth(dx, (1, 2, 1), 2, "reflect"), smooth(dy, (1, 2, 1), 3, "reflect")
+    if kind == "interior":
+        height, width = values.shape[2:]
+        return dx * border_gains(height, 1.0, 0.0, dx)[:, None], dy * border_gains(width, 1.0, 0.0, dy)
+    return dx, dy
+
+
+def _fitted(x: Tensor, counts: tuple[int, int], layouts: tuple[Any, ...]) -> Tensor:
+    """Cut out, or fill with zeros, the whole strips that the outputs cover."""
+    for dim, count, (first, step, kernels) in zip((2, 3), counts, layouts, strict=True):
+        size = len(kernels[0])
+        if first or not any([kernel[-1] for kernel in kernels]):  # noqa: C419
+            x = F.pad(x, [0, 0] * (3 - dim) + [-first, size])
+        x = x.narrow(dim, 0, (count - 1) * step + size)
+    return x
+
+
+def _votes(
+    dx: Tensor, dy: Tensor, gain: Tensor, bins: int, signed: bool, interpolate: bool, centered: bool, swapped: bool
+) -> Tensor:
+    dx, dy = (dy, dx) if swapped else (dx, dy)
+    if not interpolate:
+        chosen = orientation_bin(dx.detach(), dy.detach(), bins, signed=signed, centered=centered)
+        return hard_votes(materialize(length(dx, dy) * gain), materialize(chosen), bins)
+    magnitude, turns = polar(dx, dy)
+    turns = turns * (1 if signed else 2) - (0 if centered else 0.5 / bins)
+    return orientation_votes(materialize(magnitude * gain), materialize(turns - turns.detach().floor()), bins)

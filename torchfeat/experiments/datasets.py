@@ -1,0 +1,123 @@
+"""From the `data` and `split` settings to what is trained and tested on."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import median
+from typing import NamedTuple
+
+from omegaconf import DictConfig
+
+from torchfeat.core.checks import check_choice, check_float
+from torchfeat.data import Dataset, read_classes, sample_crops
+from torchfeat.data.mnist import read_mnist
+from torchfeat.data.scenes import Scene, crops_as_scenes, read_coco, read_uiuc_locations
+from torchfeat.data.splits import make_splits
+from torchfeat.detection.evaluation import Rule, by_ellipsoid, by_overlap
+
+_WINDOW_AREA = 64 * 128
+
+
+class Trial(NamedTuple):
+    """Scenes to test a detector on, and the rule that scores it."""
+
+    scenes: Sequence[Scene]
+    rule: Rule
+    one_scale: bool = False
+
+
+class DetectionData(NamedTuple):
+    """Training scenes, named tests, and optionally a part of the former with a test on the rest of them."""
+
+    train: Sequence[Scene]
+    tests: dict[str, Trial]
+    validation: tuple[Sequence[Scene], Trial] | None
+
+
+def read_dataset(data: DictConfig) -> Dataset:
+    """Read labelled images."""
+    root = _root(data)
+    if root is None:
+        return sample_crops()
+    if check_choice("data.format", data.format, ("folders", "mnist")) == "mnist":
+        return read_mnist(root)
+    dataset = read_classes(root, pattern=data.pattern, skip_unreadable=data.skip_unreadable)
+    if len(dataset.classes) < 2:
+        raise ValueError(f"{root} has only the class {dataset.classes[0]!r}; it needs a subfolder for each of several")
+    return dataset
+
+
+def read_detection_data(config: DictConfig) -> DetectionData:
+    """Read crops or COCO files, and split them. Tests that come with the data stay as they are."""
+    data, root, rule = config.data, _root(config.data), overlap_rule(config)
+    if root is None:
+        raise ValueError("a detector needs data.root, with folders of crops or with a COCO file in data.boxes")
+    if config.split.folds is not None or config.split.repeats != 1:
+        raise ValueError("a detector is trained once; leave out split.folds and split.repeats, and sweep over seed")
+    given: dict[str, Trial] = {}
+    if check_choice("data.format", data.format, ("folders", "uiuc")) == "uiuc":
+        dataset = read_classes(root / "TrainImages", pattern="(?P<label>pos|neg)-")
+        scenes, rule = crops_as_scenes(dataset), by_ellipsoid
+        for name, suffix in (("single", ""), ("multi", "_Scale")):
+            located = read_uiuc_locations(root / f"TestImages{suffix}", root / f"trueLocations{suffix}.txt")
+            given[name] = Trial(located, rule, one_scale=name == "single")
+    elif data.boxes is None:
+        dataset = read_classes(root, pattern=data.pattern, skip_unreadable=data.skip_unreadable)
+        scenes = crops_as_scenes(dataset, data.category)
+    else:
+        scenes = annotated(data, data.boxes)
+        kinds = ["objects" if annotation and len(annotation.boxes) else "background" for _, annotation in scenes]
+        dataset = Dataset.of([image for image, _ in scenes], kinds, ["train"] * len(scenes))
+    if data.test_boxes is not None:
+        given = {"test": Trial(annotated(data, data.test_boxes), rule)}
+        if shared := {image.name for image, _ in scenes} & {image.name for image, _ in given["test"].scenes}:
+            raise ValueError(f"{min(shared)} is among both the training and the test images; keep them apart")
+
+    def some(indices: Sequence[int]) -> list[Scene]:
+        return [scenes[index] for index in indices]
+
+    if given:
+        train, tests = scenes, given
+        share = config.split.validation and 1 - check_float("split.validation", config.split.validation, high=0.9)
+        inner = make_splits(dataset, train=share, groups=config.split.groups, seed=config.seed)[0] if share else None
+    else:
+        (split,) = make_splits(dataset, **config.split, seed=config.seed)
+        train, tests, inner = (
+            some(split.train.tolist()),
+            {"test": Trial(some(split.test.tolist()), rule)},
+            split.validation,
+        )
+    return DetectionData(train, tests, inner and (some(inner.train.tolist()), Trial(some(inner.test.tolist()), rule)))
+
+
+def annotated(data: DictConfig, file: object) -> list[Scene]:
+    """Read a COCO file whose images lie in `data.root`."""
+    return read_coco(str(file), str(data.root), data.category, skip_unreadable=data.skip_unreadable)
+
+
+def overlap_rule(config: DictConfig) -> Rule:
+    """Return the rule by which a detection counts as a hit."""
+    return by_overlap(check_float("detection.iou", config.detection.iou, high=1))
+
+
+def suitable_window(scenes: Sequence[Scene]) -> tuple[list[int], int]:
+    """Return a window and a margin. It has the typical object's proportions, and is no larger than the small ones."""
+    if crops := [image.size for image, annotation in scenes if annotation is None]:
+        height, width = (median(side) for side in zip(*crops, strict=True))
+        shrink = min(1, math.sqrt(2 * _WINDOW_AREA / (height * width)))
+        return [round(height * shrink), round(width * shrink)], 0
+    sizes = [box[2:] - box[:2] for _, annotation in scenes if annotation for box in annotation.boxes]
+    if not sizes:
+        raise ValueError("the training images have no boxes")
+    aspect = median(float(height / width) for width, height in sizes)
+    area = min(max(sorted(float(size.prod()) for size in sizes)[len(sizes) // 20], 24 * 24), _WINDOW_AREA)
+    margin = 8
+    return [8 * max(1, round(math.sqrt(area * ratio) / 8)) + 2 * margin for ratio in (aspect, 1 / aspect)], margin
+
+
+def _root(data: DictConfig) -> Path | None:
+    root = None if data.root is None else Path(str(data.root)).expanduser()
+    if data.source and not (root and root.exists()):
+        missing = f"there is no folder {root}" if root else "this experiment needs data.root"
+        raise FileNotFoundError(f"{missing}. {data.source}")
+    return root

@@ -1,0 +1,205 @@
+"""`task=train_detector` and `task=detect`."""
+
+import copy
+import logging
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+from omegaconf import DictConfig
+from torch import Tensor
+
+from torchfeat.core.checks import check_float, check_int, check_seed
+from torchfeat.core.fusion import expecting, job
+from torchfeat.core.saving import save
+from torchfeat.data import ImageBatches, read_images
+from torchfeat.data.dataset import Image
+from torchfeat.data.scenes import Scene
+from torchfeat.detection.evaluation import Curve, precision_recall
+from torchfeat.detection.examples import Annotation
+from torchfeat.detection.sliding_window import SlidingWindowDetector
+from torchfeat.experiments import datasets
+from torchfeat.experiments.configs import build_model
+from torchfeat.experiments.console import progress, show_table
+from torchfeat.experiments.datasets import Trial
+from torchfeat.experiments.inference import Reader, load_model
+from torchfeat.experiments.outputs import METRICS, MODEL, Output
+
+log = logging.getLogger("torchfeat")
+
+DETECTIONS, CURVES, PICTURES, TEMPLATE = "detections.csv", "precision_recall", "pictures", "template.png"
+_RESULTS = (DETECTIONS, METRICS, f"{CURVES}.csv", f"{CURVES}.png", PICTURES)
+_COLUMNS = ("path", "x1", "y1", "x2", "y2", "score")
+
+_BELOW_THRESHOLD, _MOST_AN_IMAGE = 1.0, 100
+"""A curve needs weaker detections than those that are reported: this much weaker, and this many."""
+
+Detections = dict[str, Tensor]
+
+
+def train_detector(config: DictConfig, output: Output) -> dict[str, Any]:
+    """Train a detector, save it with a picture of its template, and test it. Return the metrics."""
+    from torchfeat import viz
+
+    reader, pictures = Reader.of(config), _pictures(config)
+    check_seed(config.seed)
+    data = datasets.read_detection_data(config)
+    if config.pipeline.get("window", 0) is None:
+        config.pipeline.window, margin = datasets.suitable_window(data.train)
+        config.pipeline.margin = config.pipeline.margin or margin
+    tested = sum(len(trial.scenes) for trial in data.tests.values())
+    log.info("Training on %d images and testing on %d, on %s", len(data.train), tested, reader.device)
+    detector = _fit(config, data.train, reader, "Training")
+    output.begin(config, (MODEL, TEMPLATE, *_RESULTS))
+    save(detector, output.folder / MODEL, {"color": reader.color})
+    with suppress(TypeError):  # Only a linear scorer on HOG has one.
+        output.write_figure(TEMPLATE, viz.template(detector))
+    metrics = {}
+    if data.validation:
+        inner, trial = _fit(config, data.validation[0], reader, "Training for validation"), data.validation[1]
+        found = _find(inner, [image for image, _ in trial.scenes], reader, "Validating", weak=True)
+        metrics["validation_average_precision"] = _curve(inner, trial, found).average_precision
+    return _test(detector, data.tests, reader, output, pictures, metrics)
+
+
+def detect(config: DictConfig, output: Output) -> dict[str, Any]:
+    """Run a saved detector on a folder, and score it if `data.boxes` gives the truth."""
+    detector = load_model(config, SlidingWindowDetector)
+    reader, pictures = Reader.of(config, detector.notes.get("color")), _pictures(config)
+    if config.detection.threshold is not None:
+        detector.threshold = check_float("detection.threshold", config.detection.threshold, low=-1e9)
+    detector.to(reader.device)
+    if (truth := config.data.test_boxes or config.data.boxes) is not None:
+        trial = Trial(datasets.annotated(config.data, truth), datasets.overlap_rule(config))
+        output.begin(config, _RESULTS)
+        return _test(detector, {"test": trial}, reader, output, pictures, {})
+    images = read_images(str(config.data.root), skip_unreadable=reader.skip_unreadable)
+    found = _find(detector, images, reader, "Detecting", weak=False)
+    output.begin(config, _RESULTS)
+    results = [(Scene(images[index], Annotation.of([])), each) for index, each in found.items()]
+    _write_detections(results, output)
+    _draw(detector, results, output, pictures)
+    count = sum(len(each["scores"]) for each in found.values())
+    print(f"Found {count} objects in {len(found)} images")
+    reader.report()
+    return {"detections": count}
+
+
+class _Annotated:
+    """The batches of some scenes, with the labels or boxes that `SlidingWindowDetector.fit` takes."""
+
+    def __init__(self, scenes: Sequence[Scene], batches: ImageBatches) -> None:
+        self.dataset, self.batches = scenes, batches
+
+    def __iter__(self) -> Iterator[tuple[Tensor, list[Any]]]:
+        only_crops = not any(each and len(each.boxes) + len(each.ignored) for _, each in self.dataset)
+        for pixels, indices in self.batches:
+            annotations = [self.dataset[index].annotation for index in indices.tolist()]
+            yield pixels, [int(each is None) for each in annotations] if only_crops else annotations
+
+
+def _fit(config: DictConfig, scenes: Sequence[Scene], reader: Reader, description: str) -> SlidingWindowDetector:
+    detector = build_model(config, config.seed, SlidingWindowDetector).to(reader.device).eval()
+    with progress(description, len(scenes)) as show:
+        return detector.fit(_Annotated(scenes, reader.batches([image for image, _ in scenes], None, show, go_on=False)))
+
+
+def _find(
+    detector: SlidingWindowDetector, images: Sequence[Image], reader: Reader, description: str, *, weak: bool
+) -> dict[int, Detections]:
+    """Return the detections of each image that can be read, by its position and in order."""
+    found: dict[int, Detections] = {}
+    with progress(description, len(images)) as show, job():
+        for pixels, indices in reader.batches(images, None, show, go_on=True):
+            with expecting(len(images) / len(pixels)):
+                results = detector.detect(pixels, detector.threshold - _BELOW_THRESHOLD * weak)
+            for index, each in zip(indices.tolist(), results, strict=True):
+                count = max(_MOST_AN_IMAGE, int((each["scores"] >= detector.threshold).sum()))
+                found[index] = {name: value[:count].cpu().clone() for name, value in each.items()}
+    return dict(sorted(found.items()))
+
+
+def _test(
+    detector: SlidingWindowDetector,
+    tests: dict[str, Trial],
+    reader: Reader,
+    output: Output,
+    pictures: int,
+    metrics: dict[str, Any],
+) -> dict[str, Any]:
+    from torchfeat import viz
+
+    curves, results = {}, []
+    for name, trial in tests.items():
+        chosen = copy.copy(detector)
+        if trial.one_scale:
+            chosen.min_scale = chosen.max_scale = 1.0
+        found = _find(chosen, [image for image, _ in trial.scenes], reader, "Testing", weak=True)
+        results += [(trial.scenes[index], each) for index, each in found.items()]
+        curves[name], suffix = _curve(detector, trial, found), f"_{name}" if len(tests) > 1 else ""
+        metrics |= {
+            f"average_precision{suffix}": curves[name].average_precision,
+            f"recall{suffix}": curves[name].equal_recall,
+        }
+    _write_detections(results, output)
+    output.write_json(METRICS, metrics)
+    points = [
+        (name, *point)
+        for name, curve in curves.items()
+        for point in zip(*(each.tolist() for each in curve), strict=True)
+    ]
+    output.write_rows(f"{CURVES}.csv", ("test", "score", "precision", "recall"), points)
+    output.write_figure(f"{CURVES}.png", viz.precision_recall(curves))
+    _draw(detector, results, output, pictures)
+    show_table(
+        [
+            {"test": name, "average precision": each.average_precision, "recall at equal precision": each.equal_recall}
+            for name, each in curves.items()
+        ]
+    )
+    reader.report()
+    return metrics
+
+
+def _curve(detector: SlidingWindowDetector, trial: Trial, found: dict[int, Detections]) -> Curve:
+    return precision_recall(
+        list(found.values()), [_truth(detector, trial.scenes[index]) for index in found], trial.rule
+    )
+
+
+def _truth(detector: SlidingWindowDetector, scene: Scene) -> Annotation:
+    """Return a scene's annotation. A crop's object fills it but for the margin."""
+    if scene.annotation is not None:
+        return scene.annotation
+    height, width = scene.image.size
+    top, left = (size * side.margin / side.window for size, side in zip((height, width), detector.sides, strict=True))
+    return Annotation.of([[left, top, width - left, height - top]])
+
+
+def _write_detections(results: Sequence[tuple[Scene, Detections]], output: Output) -> None:
+    rows = (
+        (scene.image.name, *(round(corner, 2) for corner in box), round(score, 6))
+        for scene, found in results
+        for box, score in zip(found["boxes"].tolist(), found["scores"].tolist(), strict=True)
+    )
+    output.write_rows(DETECTIONS, _COLUMNS, rows)
+
+
+def _draw(
+    detector: SlidingWindowDetector, results: Sequence[tuple[Scene, Detections]], output: Output, count: int
+) -> None:
+    """Draw up to `count` images, evenly spread, with the detections that pass the threshold."""
+    from torchfeat import viz
+
+    count = min(count, len(results))
+    for index in (number * len(results) // count for number in range(count)):
+        scene, found = results[index]
+        strong = {name: value[found["scores"] >= detector.threshold] for name, value in found.items()}
+        stem = re.sub(r"\W+", "_", scene.image.name.rpartition(".")[0] or scene.image.name)[-50:]
+        figure = viz.boxes(scene.image.read("rgb"), strong, _truth(detector, scene).boxes)
+        output.write_figure(f"{PICTURES}/{index}_{stem}.png", figure)
+
+
+def _pictures(config: DictConfig) -> int:
+    return check_int("detection.pictures", config.detection.pictures, low=0)
