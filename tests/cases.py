@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 
 from torchfeat import (
+    HOG,
     PCA,
     SVM,
     BagOfWords,
@@ -13,6 +14,7 @@ from torchfeat import (
     DenseSIFT,
     Flatten,
     HardAssignment,
+    HOGCells,
     KernelMap,
     KMeans,
     NearestNeighbors,
@@ -20,8 +22,10 @@ from torchfeat import (
     Patches,
     Pipeline,
     Resize,
+    SlidingWindowDetector,
     SoftAssignment,
     SpatialPyramid,
+    Stage,
 )
 
 IMAGES, COLOR, MAPS, SETS, VECTORS = (1, 22, 26), (3, 22, 26), (12, 5, 6), (12, 9), (12,)
@@ -32,12 +36,13 @@ class Case(NamedTuple):
 
     build: Callable
     shape: tuple[int, ...]
+    classes: int = 3
 
     def inputs(self, count=5, device="cpu", dtype=torch.float32, seed=1):
         return torch.rand(count, *self.shape, generator=torch.Generator().manual_seed(seed)).to(device, dtype)
 
     def training(self, device="cpu", dtype=torch.float32):
-        return self.inputs(30, device, dtype, seed=2), torch.arange(30) % 3
+        return self.inputs(30, device, dtype, seed=2), torch.arange(30) % self.classes
 
     def fitted(self, device="cpu", dtype=torch.float32, trainable=False):
         return self.build(trainable).to(device, dtype).fit(*self.training(device, dtype))
@@ -52,6 +57,19 @@ def whole_chain(trainable):
     )
 
 
+class Joined(Stage):
+    """Makes one tensor of a detector's score maps."""
+
+    def forward(self, maps):
+        return torch.cat([each.flatten(1) for each in maps], 1)
+
+
+def detector(scorer):
+    features = HOG(4, bins=4, interpolate_space=False)
+    options = {"min_scale": 0.9, "scale_step": 1.3, "mining_rounds": 1}
+    return Pipeline(SlidingWindowDetector(features, scorer, IMAGES[1:], **options), Joined())
+
+
 CASES = {
     "flatten": Case(lambda _: Flatten(), MAPS),
     "resize": Case(lambda _: Resize((9, 30)), COLOR),
@@ -63,6 +81,14 @@ CASES = {
     "pipeline": Case(whole_chain, IMAGES),
     "sift": Case(lambda _: DenseSIFT(4, 4), COLOR),
     "sift_scales": Case(lambda _: DenseSIFT([2, 3], 5, root=True), IMAGES),
+    "hog": Case(lambda _: HOG(4), COLOR),
+    "hog_options": Case(lambda _: HOG((3, 4), (2, 1), 5, intensity="log", color="gray", norm="l1-sqrt"), COLOR),
+    "hog_skimage": Case(lambda _: HOG.preset("skimage", cell_size=4, vector=True), IMAGES),
+    "hog_felzenszwalb": Case(lambda _: HOG.preset("felzenszwalb", cell_size=4, bins=6), IMAGES),
+    "hog_maskfeat": Case(lambda _: HOG.preset("maskfeat", cell_size=4), COLOR),
+    "hog_cells": Case(lambda _: HOGCells(5, 3, signed=True, blur=0.5), IMAGES),
+    "detector": Case(lambda t: detector(SVM(tol=1e-12, trainable=t)), IMAGES, classes=2),
+    "detector_neighbors": Case(lambda t: detector(NearestNeighbors(trainable=t)), IMAGES, classes=2),
     "patches": Case(lambda _: Patches(5, 3), COLOR),
     "patches_normalized": Case(lambda _: Patches(4, 4, normalize=True), IMAGES),
     "pca": Case(lambda t: PCA(4, trainable=t), MAPS),
@@ -87,4 +113,5 @@ CASES = {
 
 EXEMPTIONS = {
     ("hard", "gradient"): "a hard assignment is constant wherever it is continuous",
+    ("hog_maskfeat", "integers"): "sums of scaled integers round, so a direction on a bin's edge can change sides",
 }

@@ -36,7 +36,7 @@ def test_every_public_stage_has_a_case():
     public = {
         value for value in vars(torchfeat).values() if isinstance(value, type) and issubclass(value, torchfeat.Stage)
     }
-    assert public - {type(case.build(False)) for case in CASES.values()} == {torchfeat.Stage}
+    assert public - {type(part) for case in CASES.values() for part in case.build(False).modules()} == {torchfeat.Stage}
     assert {name for name, _ in EXEMPTIONS} <= CASES.keys()
 
 
@@ -77,7 +77,7 @@ def test_half_precision_rounds_only_inputs_and_outputs(case, device, dtype):
     )
 
 
-@each_case()
+@each_case("integers")
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.uint16])
 def test_integers_are_scaled_by_their_maximum(case, device, dtype):
     stage, top = case.fitted(device), torch.iinfo(dtype).max

@@ -5,12 +5,15 @@ import sys
 
 import torch
 
-from benchmarks import program, words
+from benchmarks import gradients, program, words
 from benchmarks.harness import Row
 
 CASES = {
     case.__name__: case
-    for case in (words.sift, words.sift_kornia, words.kmeans, words.search, words.pipeline, program.scene15)
+    for case in (
+        *(words.sift, words.sift_kornia, words.kmeans, words.search, words.pipeline, program.scene15),
+        *(gradients.hog, gradients.hog_skimage, gradients.hog_backward, gradients.detection),
+    )
 }
 
 

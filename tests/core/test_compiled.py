@@ -6,7 +6,9 @@ import torch
 from torch.testing import assert_close
 
 import torchfeat
-from torchfeat import DenseSIFT
+from torchfeat import HOG, DenseSIFT
+from torchfeat.descriptors.block_norms import felzenszwalb_features
+from torchfeat.detection.resampling import Octaves
 from torchfeat.distances.search import squared_distances_to
 from torchfeat.functional import pairwise
 
@@ -20,6 +22,9 @@ def three_nearest(a, b):
 PAIRS = [[(9, 40), (31, 40)], [(1, 1), (1, 1)], [(70, 7), (2, 7)]]
 FUSED = {
     "sift": (DenseSIFT(), [[(3, 1, 61, 90)], [(1, 1, 13, 13)], [(1, 1, 200, 14)]]),
+    "hog": (HOG(), [[(3, 1, 61, 90)], [(1, 1, 16, 16)], [(1, 1, 200, 23)]]),
+    "felzenszwalb": (lambda x: felzenszwalb_features(x, epsilon=0.01, clip=0.2), [[(2, 4, 9, 13)], [(1, 4, 1, 1)]]),
+    "resampling": (lambda x: Octaves(x).view((9, 21), (-3, 1), (1.3, 2.5)), [[(2, 1, 30, 41)], [(1, 1, 1, 2)]]),
     "l1": (lambda a, b: pairwise(a, b, "l1"), PAIRS),
     "distances_to": (three_nearest, PAIRS),
 }

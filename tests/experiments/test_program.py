@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import yaml
 from PIL import Image
-from sklearn.metrics import balanced_accuracy_score
+from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
 import torchfeat
 from torchfeat.core.fusion import function
@@ -15,7 +15,9 @@ from torchfeat.experiments.cli import main
 SMALL = "codebook.n_clusters=8"
 CONF = Path(torchfeat.__file__).parent.parent / "conf"
 CHOICES = [
-    f"{file.parent.name}={file.stem}" for file in sorted(CONF.glob("*/*.yaml")) if file.parent.name != "experiment"
+    f"{file.parent.name}={file.stem}"
+    for file in sorted(CONF.glob("*/*.yaml"))
+    if file.parent.name != "experiment" and file.stem != "detector"
 ]
 
 
@@ -36,7 +38,8 @@ def test_with_no_arguments_it_learns_the_sample_crops_without_compiling(tmp_path
 
 @pytest.mark.parametrize("choice", CHOICES)
 def test_each_config_recognises_stripes(program, stripes, choice):
-    assert program(f"data.root={stripes}", choice, f"++{SMALL}").metrics["accuracy"] >= (
+    fewer = ["reduce.n_components=8"] if choice.startswith("features=hog") else []
+    assert program(f"data.root={stripes}", choice, f"++{SMALL}", *fewer).metrics["accuracy"] >= (
         0.5 if "pixels" in choice else 1
     )
 
@@ -174,3 +177,16 @@ def test_an_image_that_is_too_small_is_named_before_fitting(program, stripes):
 def test_a_mistake_gets_one_line_and_leaves_no_model(program, stripes, arguments, message):
     assert message in program.error(*arguments)
     assert not list(Path().rglob("*.safetensors"))
+
+
+def test_a_pattern_gives_labels_and_parts_and_two_classes_get_an_auc(program, stripes):
+    for file in list(stripes.glob("*/*.png")):
+        wrong = {"0": "across", "1": "down"}.get(file.stem, file.parent.name)
+        file.rename(stripes / f"{wrong}_{'TEST' if int(file.stem) < 5 else 'train'}_{file.parent.name}{file.name}")
+    rows = program(
+        f"data.root={stripes}", "pipeline=hog", "data.pattern=(?P<label>[a-z]+)_(?P<part>[a-zA-Z]+)_"
+    ).table()
+    leanings = [float(row["score"]) * (1 if row["prediction"] == "down" else -1) for row in rows]
+    assert len(rows) == 10
+    assert program.metrics["auc"] == pytest.approx(roc_auc_score([row["label"] for row in rows], leanings))
+    assert program.metrics["error"] == pytest.approx(0.2)

@@ -24,7 +24,9 @@ def read_mnist(root: Path) -> Dataset:
             raise ValueError("the labels are not digits; in a table they must come last")
     except (EOFError, ValueError, gzip.BadGzipFile) as error:
         raise ValueError(f"{root} does not hold MNIST as expected: {error}") from error
-    images, names, parts = [], [], []
+    images: list[ImageInMemory] = []
+    names: list[str] = []
+    parts: list[str] = []
     for part, (pixels, labels) in (("train", train), ("test", test)):
         images += [ImageInMemory(f"{part}/{index}", each) for index, each in enumerate(torch.tensor(pixels))]
         names += map(str, labels)

@@ -105,8 +105,8 @@ def crops_as_scenes(dataset: Dataset, category: object = None) -> list[Scene]:
     )
     if len(candidates) != 1 or candidates[0] not in dataset.classes or len(dataset.classes) < 2:
         raise ValueError(
-            f"the classes are {list(dataset.classes)}; a detector needs one of objects, named in data.category, and one "
-            "of background, or else a COCO file in data.boxes"
+            f"the classes are {list(dataset.classes)}; a detector needs one of objects, named in data.category, and "
+            "one of background, or else a COCO file in data.boxes"
         )
     wanted, nothing = dataset.classes.index(candidates[0]), Annotation.of([])
     return [

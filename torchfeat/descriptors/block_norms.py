@@ -18,10 +18,10 @@ NORMS = ("l1", "l1-sqrt", "l2", "l2-hys", "opencv", "felzenszwalb")
 
 @fused("n _ p -> n _ p", nanoseconds=lambda blocks, **_: 3 * blocks.numel(), typical={"n": 3, "p": 1000})
 def normalize_blocks(blocks: Tensor, *, norm: str, epsilons: tuple[float, float], clip: float) -> Tensor:
-    """Normalise `(N, D, positions)` along D. The second epsilon is for the step after the cut-off."""
+    """Normalise `(N, D, positions)` along D. The second epsilon is for the last step: the root, or the second L2."""
     if norm in ("l1", "l1-sqrt"):
         shares = blocks * materialize(1 / (blocks.sum(1, keepdim=True) + epsilons[0]))
-        return shares if norm == "l1" else signed_power(shares, 0.5, floor=1e-10)
+        return shares if norm == "l1" else signed_power(shares, 0.5, floor=epsilons[1])
 
     def unit(x: Tensor, epsilon: float) -> Tensor:
         energy = (x * x).sum(1, keepdim=True)

@@ -1,8 +1,8 @@
 """Histograms of oriented gradients (Dalal and Triggs 2005).
 
 `cells` fixes the gradient and the bins, and `block_norms` the normalisation. A position of the map is a block, whose
-channel `(row * columns + column) * bins + bin` is a bin of one of its cells. The first block begins at pixel (0, 0), and
-a side of H pixels gives (H - block_size * cell_size) // block_stride + 1 blocks. Votes stay inside their block.
+channel `(row * columns + column) * bins + bin` is a bin of one of its cells. The first block begins at pixel (0, 0),
+and a side of H pixels gives (H - block_size * cell_size) // block_stride + 1 blocks. Votes stay inside their block.
 """
 
 import math
@@ -167,4 +167,6 @@ class HOG(OrientedHistograms):
         if self.epsilon is None and self.norm == "felzenszwalb":
             return 0.01, 0.0
         epsilon = self.epsilon or 0.01
-        return epsilon * math.prod(self.cell_size) / white, epsilon
+        # A root would magnify the rounding of an interpolated vote that is almost 0.
+        last = epsilon if self.norm != "l1-sqrt" else 1e-5 if self.interpolate_angle else 1e-10
+        return epsilon * math.prod(self.cell_size) / white, last

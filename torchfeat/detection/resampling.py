@@ -9,21 +9,29 @@ import torch
 from torch import Tensor
 
 from torchfeat.core.fusion import constant, fused, materialize
+from torchfeat.core.layout import to_float
 
 Pair = tuple[float, float]
 
 
 class Octaves:
-    """Floating point images `(B, C, H, W)`, and their halvings as these are needed."""
+    """Images `(B, C, H, W)`, and their halvings as these are needed."""
 
     def __init__(self, images: Tensor) -> None:
-        self._octaves = [images]
+        self._original, self._octaves = images, [to_float(images)]
 
     def view(self, size: tuple[int, int], origin: Pair, scale: Pair, which: slice = slice(None)) -> Tensor:
         """Return `size` pixels, each `scale` pixels of the images wide, from the corner `origin`. Pairs are (y, x).
 
         They are interpolated from the smallest halving that is fine enough, which keeps aliasing low.
         """
+        if self._original.dtype == torch.uint8 and scale == (1, 1) and origin[0] % 1 == origin[1] % 1 == 0:
+            # Bytes stay bytes, so that ties between gradients fall as they do in other libraries.
+            pixels = self._original[which]
+            for dim, count, start in zip((2, 3), size, origin, strict=True):
+                if start or count != pixels.shape[dim]:
+                    pixels = pixels.index_select(dim, _neighbors(pixels.shape[dim], count, start, 1, torch.float32, pixels.device)[0])
+            return pixels
         octave = max(0, math.floor(math.log2(min(scale)) + 1e-6))
         while len(self._octaves) <= octave:
             last = self._octaves[-1]

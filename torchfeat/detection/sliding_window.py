@@ -207,14 +207,15 @@ class SlidingWindowDetector(Stage):
         Trainer(self, stream, None).run()
 
     def _score_maps(self, images: Tensor, pyramid: Sequence[Level]) -> list[Tensor]:
-        octaves, (down, across) = Octaves(to_float(images, self.working_type(images))), self.sides
+        octaves, (down, across) = Octaves(images), self.sides
         scorer = self.scorer
         template = self.template() if isinstance(scorer, SVM) and scorer.kernel == "linear" else None
         results = []
         for (height, width), scale in pyramid:
             size = height + 2 * down.padding, width + 2 * across.padding
             with expecting(sum([level.size[0] ** 2 for level in pyramid]) / height**2):
-                maps = self.features(octaves.view(size, (-down.padding * scale[0], -across.padding * scale[1]), scale))
+                level = octaves.view(size, (-down.padding * scale[0], -across.padding * scale[1]), scale)
+                maps = to_float(self.features(level))
             if template is None:
                 scores = score_each(
                     maps, (down.span, across.span), self.dilation, lambda x: scorer(self.vectors(x))[:, -1]

@@ -46,7 +46,9 @@ class Trainer:
             )
         if not learns(scorer):
             return
-        objects, given, drawn = [], [], _Best(self.detector.max_negatives)
+        objects: list[Tensor] = []
+        given: list[Tensor] = []
+        drawn = _Best(self.detector.max_negatives)
         generator = torch.Generator().manual_seed(self.detector.seed)
         for windows, kind, repeats in self._first_windows():
             with expecting(repeats):
@@ -67,7 +69,7 @@ class Trainer:
             self._fit_scorer(objects, background)
 
     def _first_windows(self) -> Iterator[tuple[Tensor, str, float]]:
-        """Yield windows on each `"object"`, background that was `"given"` as crops, and background `"drawn"` at random."""
+        """Yield windows on each `"object"`, and background that is `"given"` as crops or `"drawn"` at random."""
         detector, generator = self.detector, torch.Generator().manual_seed(self.detector.seed)
         for images, annotations, repeats in self._examples():
             octaves, (height, width) = Octaves(images), images.shape[2:]

@@ -1,7 +1,7 @@
 """Where windows lie: in a feature map, in the levels of a pyramid, and in the image."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -50,13 +50,13 @@ def map_geometry(features: nn.Module) -> list[tuple[int, int]]:
                 each if isinstance(each, tuple) else (each, each) for each in (stage.stride, stage.offset)
             )
             geometry = [
-                (stride * step, extent + round(2 * offset) * stride)  # type: ignore[arg-type, misc]
+                (stride * step, extent + round(2 * offset) * stride)
                 for (stride, extent), step, offset in zip(geometry, strides, offsets, strict=True)
             ]
     return geometry
 
 
-def _in_order(stage: nn.Module) -> Iterator[nn.Module]:
+def _in_order(stage: nn.Module) -> Iterator[Any]:
     if isinstance(stage, Pipeline):
         for part in stage:
             yield from _in_order(part)

@@ -14,7 +14,7 @@ _FOUND, _TRUE = "#ffb000", "#00c8ff"
 
 def boxes(image: Tensor, detections: Mapping[str, Tensor], truth: Tensor | None = None) -> Figure:
     """Show an image `(C, H, W)` with what `detect` found in orange, and any true boxes `(N, 4)` dashed in blue."""
-    figure, (axes,) = panels([""], *image.shape[-2:], inches=7)
+    figure, (axes,) = panels([""], image.shape[-2], image.shape[-1], inches=7)
     show_image(axes, image)
     for each, color, style in ((truth, _TRUE, "--"), (detections["boxes"], _FOUND, "-")):
         for left, top, right, bottom in [] if each is None else each.tolist():

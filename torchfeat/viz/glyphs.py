@@ -1,5 +1,6 @@
 """HOG as glyphs: a stroke for each bin of each cell, which runs along the edge and is as bright as the bin is full."""
 
+import copy
 import math
 
 import torch
@@ -20,7 +21,8 @@ def hog(image: Tensor, descriptor: HOG | HOGCells | None = None) -> Figure:
     descriptor = HOG() if descriptor is None else descriptor
     figure, (left, right) = panels(["Image", "HOG"], *image.shape[-2:])
     show_image(left, image)
-    mapping = HOG(**descriptor.arguments() | {"vector": False}) if isinstance(descriptor, HOG) else descriptor
+    mapping = copy.copy(descriptor)
+    mapping.vector = False  # type: ignore[assignment]
     strengths = _by_cell(mapping(image[None])[0], descriptor)
     _draw(right, strengths, strengths.max().item(), descriptor)
     return figure
