@@ -22,7 +22,7 @@ def three_nearest(a, b):
 PAIRS = [[(9, 40), (31, 40)], [(1, 1), (1, 1)], [(70, 7), (2, 7)]]
 FUSED = {
     "sift": (DenseSIFT(), [[(3, 1, 61, 90)], [(1, 1, 13, 13)], [(1, 1, 200, 14)]]),
-    "hog": (HOG(), [[(3, 1, 61, 90)], [(1, 1, 16, 16)], [(1, 1, 200, 23)]]),
+    "hog": (HOG(), [[(3, 1, 61, 90)], [(1, 1, 24, 16)], [(1, 1, 200, 23)]]),
     "felzenszwalb": (lambda x: felzenszwalb_features(x, epsilon=0.01, clip=0.2), [[(2, 4, 9, 13)], [(1, 4, 1, 1)]]),
     "resampling": (lambda x: Octaves(x).view((9, 21), (-3, 1), (1.3, 2.5)), [[(2, 1, 30, 41)], [(1, 1, 1, 2)]]),
     "l1": (lambda a, b: pairwise(a, b, "l1"), PAIRS),

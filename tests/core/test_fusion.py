@@ -74,6 +74,19 @@ def test_many_sizes_share_one_variant_and_a_few_that_repeat_get_their_own(compil
     assert len(compiled) == 5
 
 
+def test_sizes_that_the_code_does_not_cover_get_their_own_or_one_line(fresh, monkeypatch, caplog):
+    def only_single_images(variant):
+        return lambda tensors: variant.plain()(*tensors) if variant.shapes[0][0] == 1 else None
+
+    monkeypatch.setattr(cpu, "kernel", only_single_images)
+    with torchfeat.fusion("on"):
+        DenseSIFT()(torch.rand(1, 1, 30, 30))
+        assert not caplog.records
+        for _ in range(2):
+            assert DenseSIFT()(torch.rand(2, 1, 30, 30)).shape == (2, 128, 3, 3)
+    assert caplog.text.count("runs uncompiled") == 1
+
+
 def test_backward_is_compiled_unless_it_builds_a_graph(compiled):
     x = torch.rand(1, 1, 16, 16, dtype=torch.float64, requires_grad=True)
     with torchfeat.fusion("on"):

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from torchfeat.core.checks import check_bool, check_choice, check_float, check_images, check_int, check_pair
 from torchfeat.core.chunks import map_chunks
-from torchfeat.core.fusion import constant, fused, is_transformed, materialize
+from torchfeat.core.fusion import backward_by, constant, fused, is_transformed, materialize
 from torchfeat.core.layout import to_float, unscaled
 from torchfeat.core.stage import Stage
 from torchfeat.descriptors.orientation import hard_votes, orientation_bin, orientation_votes
@@ -266,8 +266,18 @@ def _fitted(x: Tensor, counts: tuple[int, int], layouts: tuple[Any, ...]) -> Ten
         size = len(kernels[0])
         if first or not any([kernel[-1] for kernel in kernels]):  # noqa: C419
             x = F.pad(x, [0, 0] * (3 - dim) + [-first, size])
-        x = x.narrow(dim, 0, (count - 1) * step + size)
+        x = _first(x, dim, (count - 1) * step + size)
     return x
+
+
+def _first_adjoint(gradient: Tensor, x: Tensor, dim: int, count: int) -> Tensor:
+    # Autograd's own would be compiled for either all of the axis or a part, and not for both.
+    return F.pad(gradient, [0, 0] * (3 - dim) + [0, x.shape[dim] - count])
+
+
+@backward_by(_first_adjoint)
+def _first(x: Tensor, dim: int, count: int) -> Tensor:
+    return x.narrow(dim, 0, count)
 
 
 def _votes(

@@ -14,11 +14,17 @@ Kernels = tuple[tuple[float, ...], ...]
 """Kernels of one length, which is a whole number of strips of `spacing` positions."""
 
 
+def _table(values: list[float], like: Tensor) -> Tensor:
+    """Compute a vector of constants, since a compiled library cannot hold one."""
+    place = torch.arange(len(values), device=like.device)
+    terms = [(place == index).to(like.dtype) * value for index, value in enumerate(values) if value]
+    return materialize(sum(terms[1:], terms[0]))
+
+
 def _spread(gradient: Tensor, x: Tensor, kernels: Kernels, spacing: int, dim: int, at: int) -> Tensor:
     """Give each strip of the input the kernels' weights times the gradients of the outputs that cover it."""
     strips, inner = len(kernels[0]) // spacing, x.ndim - dim - 1
-    table = materialize(torch.tensor(kernels, dtype=gradient.dtype, device=gradient.device))
-    weights = table.view(len(kernels), strips, spacing, *[1] * inner)
+    weights = _table([weight for kernel in kernels for weight in kernel], gradient).view(len(kernels), strips, spacing, *[1] * inner)
     terms = [
         F.pad(gradient.select(at, which), [0, 0] * inner + [strip, strips - 1 - strip]).unsqueeze(dim + 1)
         * weights[which, strip]

@@ -29,7 +29,7 @@ log = logging.getLogger("torchfeat")
 
 LIBRARY, GUARD = "library.pt2", "guard.txt"
 
-_PATIENCE = 150
+_PATIENCE = 600
 
 
 def cache_folder() -> Path:

@@ -132,6 +132,13 @@ def _run(variant: Variant, tensors: Sequence[Tensor]) -> Sequence[Tensor] | None
         return None
     results = kernel([(tensor.detach() if tensor.requires_grad else tensor).contiguous() for tensor in tensors])
     if results is None:
+        # The compiler sometimes assumes that an axis is longer than 1. Axes of that length then become static.
+        shapes = tuple(
+            tuple(1 if size == 1 else axis for axis, size in zip(shape, tensor.shape, strict=True))
+            for shape, tensor in zip(variant.shapes, tensors, strict=True)
+        )
+        if shapes != variant.shapes:
+            return _run(variant._replace(shapes=shapes), tensors)
         _report(f"{variant.name} runs uncompiled on sizes that its compiled code does not cover")
     return results
 
