@@ -231,7 +231,7 @@ def _histograms(
     dx, dy = _gradients(_intensities(images, intensity, blur), gradient)
     dx, dy = strongest(dx, dy) if color == "strongest" else (dx, dy)
     dx, dy = [_fitted(each, (rows.shape[0], columns.shape[0]), layouts) for each in (dx, dy)]
-    pooled = materialize(pool_strips(_votes(dx, dy, rows[0], *votes), down, step_down, 2, 2))
+    pooled = pool_strips(_votes(dx, dy, rows[0], *votes), down, step_down, 2, 2)
     return pool_strips(pooled.transpose(3, 4), across, step_across, 5, 3).flatten(2, 4)
 
 
@@ -272,7 +272,7 @@ def _fitted(x: Tensor, counts: tuple[int, int], layouts: tuple[Any, ...]) -> Ten
 
 def _first_adjoint(gradient: Tensor, x: Tensor, dim: int, count: int) -> Tensor:
     # Autograd's own would be compiled for either all of the axis or a part, and not for both.
-    return F.pad(gradient, [0, 0] * (3 - dim) + [0, x.shape[dim] - count])
+    return F.pad(materialize(gradient) if dim == 3 else gradient, [0, 0] * (3 - dim) + [0, x.shape[dim] - count])
 
 
 @backward_by(_first_adjoint)

@@ -5,7 +5,23 @@ import math
 import torch
 from torch import Tensor
 
+from torchfeat.core.fusion import backward_by
 
+
+def _votes_adjoint(gradient: Tensor, magnitude: Tensor, turns: Tensor, bins: int) -> tuple[Tensor, Tensor]:
+    """Pick out the gradients of the two bins that a pixel votes for. On a bin's centre the slope counts as 0."""
+    position = turns * bins
+    lower = position.floor().clamp(max=bins - 1)
+    each = gradient.unbind(-2)
+    below, above = each[0], each[1]
+    for index in range(1, bins):
+        is_lower = lower == index
+        below, above = torch.where(is_lower, each[index], below), torch.where(is_lower, each[(index + 1) % bins], above)
+    share, rise = position - lower, above - below
+    return below + share * rise, torch.where((share > 0) & (share < 1), rise * magnitude * bins, 0.0)
+
+
+@backward_by(_votes_adjoint)
 def orientation_votes(magnitude: Tensor, turns: Tensor, bins: int) -> Tensor:
     """Split each magnitude `(..., W)` linearly between its two nearest of `bins` directions, giving `(..., bins, W)`.
 

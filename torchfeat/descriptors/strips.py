@@ -24,10 +24,14 @@ def _table(values: list[float], like: Tensor) -> Tensor:
 def _spread(gradient: Tensor, x: Tensor, kernels: Kernels, spacing: int, dim: int, at: int) -> Tensor:
     """Give each strip of the input the kernels' weights times the gradients of the outputs that cover it."""
     strips, inner = len(kernels[0]) // spacing, x.ndim - dim - 1
-    weights = _table([weight for kernel in kernels for weight in kernel], gradient).view(len(kernels), strips, spacing, *[1] * inner)
+    weights = _table([weight for kernel in kernels for weight in kernel], gradient).view(
+        len(kernels), strips, spacing, *[1] * inner
+    )
+    # Padded once and in memory, since the compiler would otherwise guard each of the many loads that follow.
+    padded = materialize(F.pad(gradient, [0, 0] * inner + [strips - 1] * 2))
+    count = padded.shape[dim + 1] - strips + 1
     terms = [
-        F.pad(gradient.select(at, which), [0, 0] * inner + [strip, strips - 1 - strip]).unsqueeze(dim + 1)
-        * weights[which, strip]
+        padded.select(at, which).narrow(dim, strips - 1 - strip, count).unsqueeze(dim + 1) * weights[which, strip]
         for which, kernel in enumerate(kernels)
         for strip in range(strips)
         if any(kernel[strip * spacing : (strip + 1) * spacing])
@@ -40,7 +44,7 @@ def _spread(gradient: Tensor, x: Tensor, kernels: Kernels, spacing: int, dim: in
 def pool_strips(x: Tensor, kernels: Kernels, spacing: int, dim: int, at: int) -> Tensor:
     """Return `out[k, i] = sum over t of kernels[k][t] * x[spacing * i + t]` along `dim`, with k on a new axis `at`.
 
-    The size of `x` along `dim` must be a multiple of `spacing`.
+    That is at most `dim`. The size of `x` along `dim` must be a multiple of `spacing`.
     """
     strips = x.unflatten(dim, (-1, spacing))
     count = strips.shape[dim] - len(kernels[0]) // spacing + 1

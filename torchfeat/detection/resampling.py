@@ -30,7 +30,9 @@ class Octaves:
             pixels = self._original[which]
             for dim, count, start in zip((2, 3), size, origin, strict=True):
                 if start or count != pixels.shape[dim]:
-                    pixels = pixels.index_select(dim, _neighbors(pixels.shape[dim], count, start, 1, torch.float32, pixels.device)[0])
+                    pixels = pixels.index_select(
+                        dim, _neighbors(pixels.shape[dim], count, start, 1, torch.float32, pixels.device)[0]
+                    )
             return pixels
         octave = max(0, math.floor(math.log2(min(scale)) + 1e-6))
         while len(self._octaves) <= octave:

@@ -12,6 +12,7 @@ from torch._subclasses import FakeTensorMode, fake_impls
 from torch.fx.experimental import _config as shape_config
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv, StatelessSymbolicContext
+from torch.fx.passes.runtime_assert import insert_deferred_runtime_asserts
 
 from torchfeat.core.fusion.cpu import GUARD, LIBRARY
 from torchfeat.core.fusion.variant import COMPILER_OPTIONS, Shape, Variant
@@ -41,6 +42,9 @@ def build(variant: Variant, folder: Path) -> None:
 
     inputs: Any = tuple(map(example, variant.shapes, variant.dtypes))
     graph = make_fx(traced, tracing_mode="symbolic")(*inputs)
+    # This computes sizes from the inputs'. A backward pass would otherwise repeat steps only to read their sizes.
+    insert_deferred_runtime_asserts(graph, shapes, variant.name, export=True)
+    graph.recompile()
     files: Any = torch._inductor.aot_compile(graph, inputs, options=COMPILER_OPTIONS | _OPTIONS)
     folder.mkdir()
     package_aoti(str(folder / LIBRARY), files)
