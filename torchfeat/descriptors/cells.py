@@ -9,28 +9,22 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from torchfeat.core.checks import check_bool, check_choice, check_float, check_images, check_int, check_pair
 from torchfeat.core.chunks import map_chunks
-from torchfeat.core.fusion import backward_by, constant, fused, is_transformed, materialize
+from torchfeat.core.fusion import constant
 from torchfeat.core.layout import to_float, unscaled
 from torchfeat.core.stage import Stage
-from torchfeat.descriptors.orientation import hard_votes, orientation_bin, orientation_votes
-from torchfeat.descriptors.strips import Kernels, pool_strips
+from torchfeat.descriptors.strips import Kernels
+from torchfeat.descriptors.voting import pooled_votes
 from torchfeat.filters.color import check_gray_or_rgb, to_gray
-from torchfeat.filters.gradient import border_gains, differences, length, polar, strongest
-from torchfeat.filters.smoothing import gaussian_taps, smooth
+from torchfeat.filters.smoothing import gaussian_taps
 
 MAX_EXTENT, MAX_BINS = 256, 180
 
 _GRADIENTS = ("central", "interior", "sobel")
-
-_DARK = 2.0**-16
-"""Just below the first step of a 16-bit image."""
 
 
 class Layout(NamedTuple):
@@ -127,7 +121,7 @@ class OrientedHistograms(Stage):
             values, unit = unscaled(to_float(chunk, dtype) if self.intensity == "log" else chunk, dtype)
             gain = math.sqrt(unit) if self.intensity == "sqrt" else unit
             rows, columns = [_filled(count, gain, dtype, images.device) for count in counts]
-            return finish(_histograms(values, rows, columns, **options)).to(self.result_type(images))
+            return finish(pooled_votes(values, rows, columns, **options)).to(self.result_type(images))
 
         planes = 3 + images.shape[1] + self.bins * len(down.kernels) // down.step
         return map_chunks(describe, images, floats_each=planes * images.shape[2] * images.shape[3])
@@ -209,84 +203,3 @@ def _one_if_equal(down: Any, across: Any) -> Any:
 @constant
 def _filled(count: int, value: float, dtype: torch.dtype, device: torch.device) -> Tensor:
     return torch.full((count,), value, dtype=dtype, device=device)
-
-
-def _cost(images: Tensor, *_: Tensor, votes: tuple[Any, ...], **__: object) -> float:
-    return images.numel() * (6 + 2.5 * votes[0] / images.shape[1])
-
-
-@fused("b _ h w, y, x -> b _ _ y x", nanoseconds=_cost, typical={"b": 3, "h": 9000, "w": 9600, "y": 30, "x": 33})
-def _histograms(
-    images: Tensor,
-    rows: Tensor,
-    columns: Tensor,
-    *,
-    pixels: tuple[Any, ...],
-    gradient: str,
-    votes: tuple[Any, ...],
-    layouts: tuple[Any, ...],
-) -> Tensor:
-    """Return `(B, channels, cells * bins, len(rows), len(columns))`, where both hold the pixels' unit."""
-    (color, intensity, blur), (_, step_down, down), (_, step_across, across) = pixels, *layouts
-    dx, dy = _gradients(_intensities(images, intensity, blur), gradient)
-    dx, dy = strongest(dx, dy) if color == "strongest" else (dx, dy)
-    dx, dy = [_fitted(each, (rows.shape[0], columns.shape[0]), layouts) for each in (dx, dy)]
-    pooled = pool_strips(_votes(dx, dy, rows[0], *votes), down, step_down, 2, 2)
-    return pool_strips(pooled.transpose(3, 4), across, step_across, 5, 3).flatten(2, 4)
-
-
-def _intensities(values: Tensor, intensity: str, blur: tuple[float, ...]) -> Tensor:
-    if intensity == "log":
-        values = (values.relu() + 1 / 255).log()
-    elif intensity == "sqrt":  # A straight line through zero, where the root's slope has no bound.
-        values = _exact_root(values.abs().clamp(min=_DARK)) * (values * (1 / _DARK)).clamp(-1, 1)
-    return smooth(smooth(values, blur, 2, "replicate"), blur, 3, "replicate") if blur else values
-
-
-def _exact_root(values: Tensor) -> Tensor:
-    """Return the correctly rounded root, on which ties depend. Uncompiled, torch's may be one digit off on a CPU."""
-    if values.is_cpu and not values.requires_grad and not is_transformed(values):
-        return torch.from_numpy(np.sqrt(values.numpy()))
-    return values.sqrt()
-
-
-def _gradients(values: Tensor, kind: str) -> tuple[Tensor, Tensor]:
-    dx, dy = differences(values, inside=1.0, border=0.0)
-    if kind == "sobel":
-        return smooth(dx, (1, 2, 1), 2, "reflect"), smooth(dy, (1, 2, 1), 3, "reflect")
-    if kind == "interior":
-        height, width = values.shape[2:]
-        return dx * border_gains(height, 1.0, 0.0, dx)[:, None], dy * border_gains(width, 1.0, 0.0, dy)
-    return dx, dy
-
-
-def _fitted(x: Tensor, counts: tuple[int, int], layouts: tuple[Any, ...]) -> Tensor:
-    """Cut out, or fill with zeros, the whole strips that the outputs cover."""
-    for dim, count, (first, step, kernels) in zip((2, 3), counts, layouts, strict=True):
-        size = len(kernels[0])
-        if first or not any([kernel[-1] for kernel in kernels]):  # noqa: C419
-            x = F.pad(x, [0, 0] * (3 - dim) + [-first, size])
-        x = _first(x, dim, (count - 1) * step + size)
-    return x
-
-
-def _first_adjoint(gradient: Tensor, x: Tensor, dim: int, count: int) -> Tensor:
-    # Autograd's own would be compiled for either all of the axis or a part, and not for both.
-    return F.pad(materialize(gradient) if dim == 3 else gradient, [0, 0] * (3 - dim) + [0, x.shape[dim] - count])
-
-
-@backward_by(_first_adjoint)
-def _first(x: Tensor, dim: int, count: int) -> Tensor:
-    return x.narrow(dim, 0, count)
-
-
-def _votes(
-    dx: Tensor, dy: Tensor, gain: Tensor, bins: int, signed: bool, interpolate: bool, centered: bool, swapped: bool
-) -> Tensor:
-    dx, dy = (dy, dx) if swapped else (dx, dy)
-    if not interpolate:
-        chosen = orientation_bin(dx.detach(), dy.detach(), bins, signed=signed, centered=centered)
-        return hard_votes(materialize(length(dx, dy) * gain), materialize(chosen), bins)
-    magnitude, turns = polar(dx, dy)
-    turns = turns * (1 if signed else 2) - (0 if centered else 0.5 / bins)
-    return orientation_votes(materialize(magnitude * gain), materialize(turns - turns.detach().floor()), bins)

@@ -22,7 +22,7 @@ def hog(image: Tensor, descriptor: HOG | HOGCells | None = None) -> Figure:
     figure, (left, right) = panels(["Image", "HOG"], *image.shape[-2:])
     show_image(left, image)
     mapping = copy.copy(descriptor)
-    mapping.vector = False  # type: ignore[assignment]
+    mapping.vector = False
     strengths = _by_cell(mapping(image[None])[0], descriptor)
     _draw(right, strengths, strengths.max().item(), descriptor)
     return figure
