@@ -18,6 +18,7 @@ data:
   pattern: null     # a regular expression with a group named label, in place of class folders
   boxes: null       # a COCO file
   test_boxes: null  # another, to test on
+  test_root: null   # the folder of its images, if that is not root
   category: null    # what a detector is to find, if the data has several
   batch_size: 256
   skip_unreadable: false

@@ -140,6 +140,16 @@ def test_the_gpu_route_traces_once_for_all_sizes_and_has_no_shared_limit(fresh, 
     assert not [record for record in caplog.records if record.name == "torchfeat"]
 
 
+def test_a_failure_on_the_gpu_route_runs_uncompiled_after_one_line(fresh, monkeypatch, caplog):
+    compile_, a = torch.compile, torch.rand(3, 5)
+    monkeypatch.setattr(torch, "compile", lambda f, options, **rest: compile_(f, backend=lambda *_: 1 / 0, **rest))
+    monkeypatch.setattr(cpu, "kernel", gpu.kernel)
+    with torchfeat.fusion("on"):
+        for _ in range(2):
+            assert_close(torchfeat.functional.pairwise(a, a, "l1"), torch.cdist(a, a, 1))
+    assert caplog.text.count("runs uncompiled") == 1
+
+
 def test_modes_are_checked_and_restored():
     with pytest.raises(ValueError, match="'auto', 'on', 'off'"):
         torchfeat.fusion("yes")

@@ -10,7 +10,17 @@ from torch.testing import assert_close
 from torchvision.ops import box_iou
 
 from tests.scenes import rings, training_scenes
-from torchfeat import HOG, PCA, SVM, DenseSIFT, NotFittedError, Patches, Pipeline, SlidingWindowDetector
+from torchfeat import (
+    HOG,
+    PCA,
+    SVM,
+    DenseSIFT,
+    NearestNeighbors,
+    NotFittedError,
+    Patches,
+    Pipeline,
+    SlidingWindowDetector,
+)
 from torchfeat.detection.resampling import Octaves
 from torchfeat.detection.scoring import correlate
 
@@ -95,6 +105,13 @@ def test_training_from_crops_of_any_size_and_from_a_loader(device):
     background = torch.stack([rings([], seed=seed)[0] for seed in range(4)])
     detector = ring_detector().to(device).fit([(objects, torch.ones(6)), (background, [0] * 4)])
     assert_finds(detector, [(20, 30, 50)], device)
+
+
+def test_small_crops_and_a_scorer_of_distances():
+    crops = torch.stack([rings([(0, 0, 16)] * (seed % 2), (16, 16), seed)[0] for seed in range(12)])
+    detector = ring_detector(scorer=NearestNeighbors(), padding=0).fit(crops, torch.arange(12) % 2)
+    found = detector.detect(F.interpolate(crops[:4], 32, mode="bilinear"))
+    assert [len(each["scores"]) for each in found] == [0, 1, 0, 1]
 
 
 def test_a_margin_is_context_and_not_part_of_the_box():

@@ -5,6 +5,7 @@ from PIL import Image
 
 import torchfeat
 from tests.scenes import rings, training_scenes
+from torchfeat.data.scenes import read_coco
 
 DETECTOR = "pipeline=detector", "features.cell_size=4", "detection.pictures=2", "pipeline.mining_rounds=1"
 
@@ -43,10 +44,12 @@ def test_train_from_coco_and_then_detect(program, coco, tmp_path):
     assert torchfeat.load(program.output / "model.safetensors").window == (48, 48)
     pictures = [*program.output.glob("*.png"), *program.output.glob("pictures/*.png")]
     assert [Image.open(picture).format for picture in pictures] == ["PNG"] * 4
+    assert len(program.table("detections.csv")) == 2
     assert program.table("precision_recall.csv")[0]["precision"] == "1.0"
 
     save(rings([(50, 20, 44)], seed=50)[0], tmp_path / "new/=1+1.png")
     save(rings([], (9, 9))[0], tmp_path / "new/tiny.png")
+    program("task=detect", f"model={program.output}", "data.root=new", "output=new")  # Its pictures are not data.
     (row,) = program("task=detect", f"model={program.output}", "data.root=new").table("detections.csv")
     assert row["path"] == "'=1+1.png"
     assert [float(row[name]) for name in ("x1", "y1", "x2", "y2")] == pytest.approx([50, 20, 94, 64], abs=5)
@@ -74,7 +77,7 @@ def test_train_from_folders_of_crops_in_a_sweep(program, tmp_path):
         (lambda content: content["images"][0].update(id=1), "same id"),
         (lambda content: content["annotations"][0].update(category_id=8), "['bar', 'ring']"),
         (lambda content: content["annotations"][0].update(image_id=99), "image 99"),
-        (lambda content: content["annotations"][0].update(bbox=[5, 5, 0, 9]), "in pixels"),
+        (lambda content: content["annotations"][0].update(bbox=[5, 5, -3, 9]), "in pixels"),
         (lambda content: content["annotations"][0].update(bbox=[0.1, 0.2, 0.3, 0.3]), "in pixels"),
         (lambda content: content["annotations"][0].update(bbox=[500, 5, 9, 9]), "outside"),
         (lambda content: content["annotations"].clear(), "no boxes"),
@@ -82,6 +85,18 @@ def test_train_from_folders_of_crops_in_a_sweep(program, tmp_path):
 )
 def test_a_faulty_coco_file_is_explained(program, coco, change, message):
     assert message in program.error(*DETECTOR, *coco(change))
+
+
+def test_a_category_goes_by_name_before_id_and_stray_clicks_are_passed_over(coco, tmp_path, caplog):
+    def change(content):
+        content["categories"] = [{"id": 7, "name": "8"}, {"id": 8, "name": "9"}]
+        content["annotations"][0].update(category_id=8)
+        content["annotations"][1].update(bbox=[5, 5, 0, 0])
+
+    coco(change)
+    scenes = read_coco(tmp_path / "boxes (1).json", tmp_path / "scenes", category=8)
+    assert sum(len(scene.annotation.boxes) for scene in scenes) == 10
+    assert "no area" in caplog.text
 
 
 def test_test_images_may_not_be_trained_on(program, coco):

@@ -28,6 +28,7 @@ def test_with_no_arguments_it_learns_the_sample_crops_without_compiling(tmp_path
         assert main([]) == 0
     (folder,) = (tmp_path / "runs").iterdir()
     assert {file.name for file in folder.iterdir()} == {
+        ".torchfeat",
         "config.yaml",
         "metrics.json",
         "model.safetensors",
@@ -121,6 +122,24 @@ def test_a_second_run_keeps_the_first_ones_results(program, stripes):
     first = (program(f"data.root={stripes}", SMALL).output / "model.safetensors").read_bytes()
     assert "Moved the earlier results" in program(f"data.root={stripes}", "pipeline=pixels").printed.err
     assert (program.output / "earlier" / "model.safetensors").read_bytes() == first
+
+
+def test_a_file_that_is_not_a_result_is_never_touched(program, stripes):
+    program.output.mkdir()
+    (program.output / "config.yaml").write_text("mine")
+    assert "not from an earlier run" in program.error(f"data.root={stripes}")
+    assert [file.read_text() for file in program.output.iterdir()] == ["mine"]
+
+
+def test_a_failed_combination_costs_the_others_nothing(program, stripes):
+    assert "run 0: KMeans needs" in program.error("-m", f"data.root={stripes}", "codebook.n_clusters=5000,8")
+    assert [row["run"] for row in program.table("sweep.csv")] == ["1"]
+
+
+def test_too_many_images_for_a_kernel_are_refused_before_any_is_described(program, stripes, monkeypatch):
+    monkeypatch.setattr("torchfeat.classifiers.svm.MAX_KERNEL_SAMPLES", 5)
+    monkeypatch.setattr(torchfeat.DenseSIFT, "forward", None)
+    assert "classifier=linear_svm" in program.error(f"data.root={stripes}")
 
 
 def test_damage_found_late_costs_no_finished_work(program, stripes):

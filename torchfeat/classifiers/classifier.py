@@ -30,6 +30,9 @@ class Classifier(Stage):
         scores = self(x)
         return self.classes[scores.argmax(1)], scores
 
+    def check_size(self, samples: int) -> None:
+        """Raise an error if this many training samples are beyond the classifier's limit."""
+
     def _vectors(self, x: Tensor, known: Tensor) -> Tensor:
         self.check_fitted()
         check_vectors(self, x, known.shape[1])

@@ -140,6 +140,13 @@ class SVM(Classifier):
 
         return map_chunks(scores, x, floats_each=min(self.support.shape[0], 2048))
 
+    def check_size(self, samples: int) -> None:
+        if self.kernel != "linear" and samples > MAX_KERNEL_SAMPLES:
+            raise ValueError(
+                f"a kernel SVM takes at most {MAX_KERNEL_SAMPLES:,} samples, got {samples:,}; use KernelMap and a "
+                "linear SVM, which in the program are normalize=kernel_map classifier=linear_svm"
+            )
+
     def _similarity(self, distances: Tensor) -> Tensor:
         return (distances * -self.fitted_gamma).exp() if self.kernel in _EXPONENTIAL else -distances
 
@@ -183,11 +190,7 @@ class SVM(Classifier):
         return coefficients[used].T, bias
 
     def _kernel_matrix(self, vectors: Tensor) -> Tensor:
-        if len(vectors) > MAX_KERNEL_SAMPLES:
-            raise ValueError(
-                f"a kernel SVM takes at most {MAX_KERNEL_SAMPLES:,} samples, got {len(vectors):,}; "
-                "use KernelMap and a linear SVM"
-            )
+        self.check_size(len(vectors))
         matrix = _DISTANCES[self.kernel](vectors, vectors).double()
         if self.kernel in _EXPONENTIAL:
             self.set_fitted(fitted_gamma=vectors.new_tensor(self.gamma or 2 / (matrix.mean().item() or 1.0)))

@@ -12,6 +12,9 @@ from torchfeat.data.images import ImageOnDisk, NotAnImageError, UnreadableImageE
 
 log = logging.getLogger("torchfeat")
 
+RESULTS = ".torchfeat"
+"""The file in which the program lists what it has written to a folder. Those results are never read as data."""
+
 _CLUTTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information", "thumbs.db"}
 _NOTES = {".txt", ".md", ".csv", ".tsv", ".json", ".xml", ".yaml", ".yml", ".info", ".log"}
 _PICTURES = {
@@ -86,6 +89,11 @@ def read_classes(root: str | os.PathLike[str], *, pattern: str | None = None, sk
     return Dataset.of([found[index] for index in used], [folders[index][depth] for index in used], roles)
 
 
+def results_in(folder: Path) -> set[str]:
+    """Return the names that the program has written to a folder."""
+    return set((folder / RESULTS).read_text().splitlines()) if (folder / RESULTS).is_file() else set()
+
+
 def summarize(problems: list[str]) -> str:
     """Put the first few of many problems on one line."""
     return "; ".join(problems[:3]) + (f"; and {len(problems) - 3} more" if len(problems) > 3 else "")
@@ -123,9 +131,10 @@ def _files(root: Path, prefix: str, ancestors: set[Path]) -> Iterator[tuple[str,
     """Yield each file's name below `root`, and whether it is clutter. A folder of clutter counts as one file."""
     with os.scandir(root / prefix) as listing:
         entries = sorted(listing, key=lambda entry: entry.name)
+    results = results_in(root / prefix)
     for entry in entries:
         name = prefix + entry.name
-        if entry.name.startswith(".") or entry.name.lower() in _CLUTTER:
+        if entry.name.startswith(".") or entry.name.lower() in _CLUTTER or entry.name in results:
             yield name, True
         elif not entry.is_dir():
             yield name, not entry.is_file() and Path(entry).exists()  # A pipe would block; a broken link is reported.

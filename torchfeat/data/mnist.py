@@ -8,17 +8,18 @@ import torch
 
 from torchfeat.data.dataset import Dataset, ImageInMemory
 
-_SIDE = 28
+_SIDE, _TRAINING_DIGITS = 28, 5000
 
 
 def read_mnist(root: Path) -> Dataset:
-    """Read the test digits `t10k-*`, and the training digits from a `*.csv.gz` file if there is one, else `train-*`."""
+    """Read the test digits `t10k-*`, and to train on a `*.csv.gz` file, or else the first 5,000 of `train-*`."""
     try:
         if table := next(root.glob("*.csv.gz"), None):
             rows = np.loadtxt(table, np.uint8, delimiter=",", ndmin=2)
             train = rows[:, :-1].reshape(len(rows), 1, _SIDE, _SIDE), rows[:, -1]
         else:
-            train = _read_idx(root, "train")
+            pixels, labels = _read_idx(root, "train")
+            train = pixels[:_TRAINING_DIGITS], labels[:_TRAINING_DIGITS]
         test = _read_idx(root, "t10k")
         if max(train[1].max(), test[1].max()) > 9 or len(set(train[1])) < 2:
             raise ValueError("the labels are not digits; in a table they must come last")

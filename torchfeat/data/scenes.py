@@ -82,13 +82,17 @@ def _boxes_by_image(content: dict[str, Any], category: object) -> defaultdict[st
     names = {str(each["id"]): str(each["name"]) for each in content.get("categories", [])}
     kinds = [str(each.get("category_id", "")) for each in content["annotations"]]
     present = sorted({names.get(kind, kind) for kind in kinds})
-    chosen = {kind for kind in kinds if category is None or str(category) in (kind, names.get(kind))}
+    by_name = str(category) in names.values()
+    chosen = {kind for kind in kinds if category is None or str(category) == (names.get(kind) if by_name else kind)}
     if (category is None and len(present) > 1) or (not chosen and kinds):
         raise ValueError(f"data.category must be one of {present}, got {category!r}")
     boxes = defaultdict(list)
     for each, kind in zip(content["annotations"], kinds, strict=True):
         if kind in chosen:
             left, top, width, height = map(float, each["bbox"])
+            if min(width, height) == 0:  # A stray click in an annotation tool.
+                log.warning("passed over a box of image %s that has no area", each["image_id"])
+                continue
             if not (width > 0 and height > 0) or max(left + width, top + height) <= 1:
                 raise ValueError(
                     f"a box of image {each['image_id']} is {each['bbox']}, not [x, y, width, height] in pixels"

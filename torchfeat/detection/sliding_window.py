@@ -31,8 +31,9 @@ class SlidingWindowDetector(Stage):
     Args:
         features: A stage that gives a map and tells its `stride` and `offset`, or a pipeline with such stages. The
             default is `HOG()`. Windows move by its stride.
-        scorer: A stage from a window's features to scores, of which the last counts. It gets them in the order of
-            `HOG.flatten`, or else of `Flatten`. The default is a linear `SVM`, which is applied by correlation.
+        scorer: A stage from a window's features to a score, or to those of background and object, whose difference
+            counts. It gets them in the order of `HOG.flatten`, or else of `Flatten`. The default is a linear `SVM`,
+            which is applied by correlation.
         window: The size of the window.
         margin: The context between the window's edge and the object's box.
         dilation: Use every n-th position of the map. With `HOG(block_stride=4)`, 2 moves the usual template by 4.
@@ -217,9 +218,7 @@ class SlidingWindowDetector(Stage):
                 level = octaves.view(size, (-down.padding * scale[0], -across.padding * scale[1]), scale)
                 maps = to_float(self.features(level))
             if template is None:
-                scores = score_each(
-                    maps, (down.span, across.span), self.dilation, lambda x: scorer(self.vectors(x))[:, -1]
-                )
+                scores = score_each(maps, (down.span, across.span), self.dilation, self._score_windows)
             elif maps.shape[1] != template.shape[0]:
                 raise ValueError(
                     f"the scorer has {template.shape[0]} weights a position, but the features have {maps.shape[1]}"
@@ -228,6 +227,10 @@ class SlidingWindowDetector(Stage):
                 scores = correlate(maps, template.to(maps.dtype), self.dilation) + scorer.bias[-1]  # type: ignore[index]
             results.append(scores[:, :, : down.windows(height), : across.windows(width)])
         return results
+
+    def _score_windows(self, windows: Tensor) -> Tensor:
+        scores = self.scorer(self.vectors(windows))
+        return (scores[:, 1] - scores[:, 0]) / 2 if scores.shape[1] == 2 else scores[:, -1]
 
     def _side(self, axis: int) -> Side:
         (stride, extent), window, margin = map_geometry(self.features)[axis], self.window[axis], self.margin[axis]

@@ -74,11 +74,11 @@ class Trainer:
         for images, annotations, repeats in self._examples():
             octaves, (height, width) = Octaves(images), images.shape[2:]
             is_background = annotations and not any(len(each.boxes) + len(each.ignored) for each in annotations)
-            if annotations is None or (is_background and (height, width) == detector.window):
+            pyramid = detector.levels(height, width)
+            if annotations is None or (is_background and ((height, width) == detector.window or not pyramid)):
                 scale = height / detector.window[0], width / detector.window[1]
                 yield self._cut(octaves, (height / 2, width / 2), scale), "given" if annotations else "object", repeats
                 continue
-            pyramid = detector.levels(height, width)
             count = sum(
                 math.prod(map(lambda side, size: side.windows(size), detector.sides, each.size)) for each in pyramid
             )

@@ -17,6 +17,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from torchfeat.core.checks import NotFittedError, check_choice
+from torchfeat.data.folders import summarize
 from torchfeat.experiments import configs, console
 from torchfeat.experiments.detectors import detect, train_detector
 from torchfeat.experiments.outputs import Output
@@ -89,22 +90,35 @@ def run(config: DictConfig, folder: str | Path | None) -> dict[str, Any]:
 
 
 def _sweep(overrides: list[str]) -> None:
+    """Run all combinations, and rank those that succeed before reporting any that did not."""
     with Output(configs.sweep_output(overrides)) as output:
-        output.make_way(["sweep.csv", "multirun.yaml"])
+        output.reserve(["sweep.csv", "multirun.yaml"])
+        output.begin()
         runs = configs.sweep(overrides, functools.partial(_sweep_job, output.folder), output.folder)
         rows = [
             {"run": str(number), **settings, **{name: metrics[name] for name in filter(_COMPARED.fullmatch, metrics)}}
             for number, (settings, metrics) in enumerate(runs)
+            if isinstance(metrics, dict)
         ]
         rows.sort(key=lambda row: -row.get("validation_accuracy", row.get("validation_average_precision", 0)))
-        output.write_table("sweep.csv", rows)
-        console.show_table(rows, title="Ranked on the validation images")
+        if rows:
+            rows = [{name: row.get(name, "") for each in rows for name in each} for row in rows]
+            output.write_table("sweep.csv", rows)
+            console.show_table(rows, title="Ranked on the validation images")
+        if failures := [
+            f"run {number}: {result}" for number, (_, result) in enumerate(runs) if isinstance(result, str)
+        ]:
+            raise ValueError(summarize(failures))
 
 
-def _sweep_job(folder: Path, config: DictConfig) -> dict[str, Any]:
+def _sweep_job(folder: Path, config: DictConfig) -> dict[str, Any] | str:
+    """Return a run's metrics, or the mistake that ended it."""
     if config.split.validation is None:
         config.split.validation = 0.2
-    return run(config, folder / str(configs.job_number()))
+    try:
+        return run(config, folder / str(configs.job_number()))
+    except _MISTAKES as error:
+        return _one_line(error)
 
 
 def _one_line(error: BaseException) -> str:

@@ -27,6 +27,7 @@ _VERBATIM = {
     "data.root",
     "data.boxes",
     "data.test_boxes",
+    "data.test_root",
     "data.pattern",
     "data.category",
     "output",

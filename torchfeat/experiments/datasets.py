@@ -65,12 +65,15 @@ def read_detection_data(config: DictConfig) -> DetectionData:
         dataset = read_classes(root, pattern=data.pattern, skip_unreadable=data.skip_unreadable)
         scenes = crops_as_scenes(dataset, data.category)
     else:
-        scenes = annotated(data, data.boxes)
+        scenes = annotated(data, data.boxes, root)
         kinds = ["objects" if annotation and len(annotation.boxes) else "background" for _, annotation in scenes]
         dataset = Dataset.of([image for image, _ in scenes], kinds, ["train"] * len(scenes))
     if data.test_boxes is not None:
-        given = {"test": Trial(annotated(data, data.test_boxes), rule)}
-        if shared := {image.name for image, _ in scenes} & {image.name for image, _ in given["test"].scenes}:
+        given = {"test": Trial(annotated(data, data.test_boxes, data.test_root or root), rule)}
+        same_root = data.test_root is None or Path(data.test_root).expanduser().resolve() == root.resolve()
+        if same_root and (
+            shared := {image.name for image, _ in scenes} & {image.name for image, _ in given["test"].scenes}
+        ):
             raise ValueError(f"{min(shared)} is among both the training and the test images; keep them apart")
 
     def some(indices: Sequence[int]) -> list[Scene]:
@@ -90,9 +93,9 @@ def read_detection_data(config: DictConfig) -> DetectionData:
     return DetectionData(train, tests, inner and (some(inner.train.tolist()), Trial(some(inner.test.tolist()), rule)))
 
 
-def annotated(data: DictConfig, file: object) -> list[Scene]:
-    """Read a COCO file whose images lie in `data.root`."""
-    return read_coco(str(file), str(data.root), data.category, skip_unreadable=data.skip_unreadable)
+def annotated(data: DictConfig, file: object, root: object) -> list[Scene]:
+    """Read a COCO file whose images lie in `root`."""
+    return read_coco(str(file), str(root), data.category, skip_unreadable=data.skip_unreadable)
 
 
 def overlap_rule(config: DictConfig) -> Rule:

@@ -24,12 +24,12 @@ from torchfeat.experiments.configs import build_model
 from torchfeat.experiments.console import progress, show_table
 from torchfeat.experiments.datasets import Trial
 from torchfeat.experiments.inference import Reader, load_model
-from torchfeat.experiments.outputs import METRICS, MODEL, Output
+from torchfeat.experiments.outputs import CONFIG, METRICS, MODEL, Output
 
 log = logging.getLogger("torchfeat")
 
 DETECTIONS, CURVES, PICTURES, TEMPLATE = "detections.csv", "precision_recall", "pictures", "template.png"
-_RESULTS = (DETECTIONS, METRICS, f"{CURVES}.csv", f"{CURVES}.png", PICTURES)
+_RESULTS = (CONFIG, DETECTIONS, METRICS, f"{CURVES}.csv", f"{CURVES}.png", PICTURES)
 _COLUMNS = ("path", "x1", "y1", "x2", "y2", "score")
 
 _BELOW_THRESHOLD, _MOST_AN_IMAGE = 1.0, 100
@@ -42,6 +42,7 @@ def train_detector(config: DictConfig, output: Output) -> dict[str, Any]:
     """Train a detector, save it with a picture of its template, and test it. Return the metrics."""
     from torchfeat import viz
 
+    output.reserve((MODEL, TEMPLATE, *_RESULTS))
     reader, pictures = Reader.of(config), _pictures(config)
     check_seed(config.seed)
     data = datasets.read_detection_data(config)
@@ -51,7 +52,7 @@ def train_detector(config: DictConfig, output: Output) -> dict[str, Any]:
     tested = sum(len(trial.scenes) for trial in data.tests.values())
     log.info("Training on %d images and testing on %d, on %s", len(data.train), tested, reader.device)
     detector = _fit(config, data.train, reader, "Training")
-    output.begin(config, (MODEL, TEMPLATE, *_RESULTS))
+    output.begin(config)
     save(detector, output.folder / MODEL, {"color": reader.color})
     with suppress(TypeError):  # Only a linear scorer on HOG has one.
         output.write_figure(TEMPLATE, viz.template(detector))
@@ -65,18 +66,19 @@ def train_detector(config: DictConfig, output: Output) -> dict[str, Any]:
 
 def detect(config: DictConfig, output: Output) -> dict[str, Any]:
     """Run a saved detector on a folder, and score it if `data.boxes` gives the truth."""
+    output.reserve(_RESULTS)
     detector = load_model(config, SlidingWindowDetector)
     reader, pictures = Reader.of(config, detector.notes.get("color")), _pictures(config)
     if config.detection.threshold is not None:
         detector.threshold = check_float("detection.threshold", config.detection.threshold, low=-1e9)
     detector.to(reader.device)
     if (truth := config.data.test_boxes or config.data.boxes) is not None:
-        trial = Trial(datasets.annotated(config.data, truth), datasets.overlap_rule(config))
-        output.begin(config, _RESULTS)
+        trial = Trial(datasets.annotated(config.data, truth, config.data.root), datasets.overlap_rule(config))
+        output.begin(config)
         return _test(detector, {"test": trial}, reader, output, pictures, {})
     images = read_images(str(config.data.root), skip_unreadable=reader.skip_unreadable)
     found = _find(detector, images, reader, "Detecting", weak=False)
-    output.begin(config, _RESULTS)
+    output.begin(config)
     results = [(Scene(images[index], Annotation.of([])), each) for index, each in found.items()]
     _write_detections(results, output)
     _draw(detector, results, output, pictures)
@@ -136,7 +138,7 @@ def _test(
         if trial.one_scale:
             chosen.min_scale = chosen.max_scale = 1.0
         found = _find(chosen, [image for image, _ in trial.scenes], reader, "Testing", weak=True)
-        results += [(trial.scenes[index], each) for index, each in found.items()]
+        results += [(trial.scenes[index], _strong(each, detector)) for index, each in found.items()]
         curves[name], suffix = _curve(detector, trial, found), f"_{name}" if len(tests) > 1 else ""
         metrics |= {
             f"average_precision{suffix}": curves[name].average_precision,
@@ -160,6 +162,10 @@ def _test(
     )
     reader.report()
     return metrics
+
+
+def _strong(found: Detections, detector: SlidingWindowDetector) -> Detections:
+    return {name: value[found["scores"] >= detector.threshold] for name, value in found.items()}
 
 
 def _curve(detector: SlidingWindowDetector, trial: Trial, found: dict[int, Detections]) -> Curve:
@@ -189,15 +195,14 @@ def _write_detections(results: Sequence[tuple[Scene, Detections]], output: Outpu
 def _draw(
     detector: SlidingWindowDetector, results: Sequence[tuple[Scene, Detections]], output: Output, count: int
 ) -> None:
-    """Draw up to `count` images, evenly spread, with the detections that pass the threshold."""
+    """Draw up to `count` images, evenly spread."""
     from torchfeat import viz
 
     count = min(count, len(results))
     for index in (number * len(results) // count for number in range(count)):
         scene, found = results[index]
-        strong = {name: value[found["scores"] >= detector.threshold] for name, value in found.items()}
         stem = re.sub(r"\W+", "_", scene.image.name.rpartition(".")[0] or scene.image.name)[-50:]
-        figure = viz.boxes(scene.image.read("rgb"), strong, _truth(detector, scene).boxes)
+        figure = viz.boxes(scene.image.read("rgb"), found, _truth(detector, scene).boxes)
         output.write_figure(f"{PICTURES}/{index}_{stem}.png", figure)
 
 

@@ -83,7 +83,7 @@ class Reader:
             image = min(images, key=lambda image, side=side: image.size[side])  # type: ignore[misc]
             try:
                 with fusion("off"), torch.no_grad():
-                    front(torch.zeros(0, 1 if self.color == "gray" else 3, *image.size, device=self.device))
+                    front(torch.zeros(1, 1 if self.color == "gray" else 3, *image.size, device=self.device))
             except ValueError as error:
                 raise ValueError(f"{image.name}: {error}") from error
 

@@ -16,13 +16,14 @@ from typing import TYPE_CHECKING, Self
 from omegaconf import DictConfig, OmegaConf
 
 from torchfeat.core.files import write_atomically
+from torchfeat.data.folders import RESULTS, results_in
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 log = logging.getLogger("torchfeat")
 
-MODEL, METRICS, PREDICTIONS = "model.safetensors", "metrics.json", "predictions.csv"
+CONFIG, MODEL, METRICS, PREDICTIONS = "config.yaml", "model.safetensors", "metrics.json", "predictions.csv"
 
 
 class Output:
@@ -48,18 +49,26 @@ class Output:
             with suppress(OSError):
                 self.folder.rmdir()
 
-    def begin(self, config: DictConfig, names: Iterable[str]) -> None:
-        """Make way for the files `names`, and write the resolved config."""
-        self.make_way([*names, "config.yaml"])
-        self.write("config.yaml", OmegaConf.to_yaml(OmegaConf.to_container(config, resolve=True)))
+    def reserve(self, names: Iterable[str]) -> None:
+        """Say, before the work, what will be written. A file of such a name that is not a result is never touched."""
+        self._names = [*names]
+        if foreign := [
+            name for name in self._names if (self.folder / name).exists() and name not in results_in(self.folder)
+        ]:
+            raise FileExistsError(f"{self.folder / foreign[0]} is not from an earlier run; choose another output")
 
-    def make_way(self, names: Iterable[str]) -> None:
-        """Move any earlier files of these names into a folder of their own."""
-        if earlier := [self.folder / name for name in names if (self.folder / name).exists()]:
+    def begin(self, config: DictConfig | None = None) -> None:
+        """Move earlier results of the reserved names into a folder of their own, and write the resolved config."""
+        results = results_in(self.folder) | {*self._names}
+        if earlier := [self.folder / name for name in self._names if (self.folder / name).exists()]:
             archive = _new_folder(self.folder, "earlier")
+            results.add(archive.name)
             for file in earlier:
                 file.rename(archive / file.name)
             log.info("Moved the earlier results to %s", archive)
+        self.write(RESULTS, "\n".join(sorted(results)))
+        if config is not None:
+            self.write(CONFIG, OmegaConf.to_yaml(OmegaConf.to_container(config, resolve=True)))
 
     def write(self, name: str, text: str) -> None:
         """Write a text file in UTF-8. Bytes of a file name that are not text appear as escapes."""

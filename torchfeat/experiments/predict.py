@@ -9,11 +9,12 @@ from torchfeat.core.pipeline import Pipeline
 from torchfeat.data import read_images
 from torchfeat.experiments.console import show_table
 from torchfeat.experiments.inference import Reader, check_recognizer, load_model, recognize
-from torchfeat.experiments.outputs import PREDICTIONS, Output
+from torchfeat.experiments.outputs import CONFIG, PREDICTIONS, Output
 
 
 def predict(config: DictConfig, output: Output) -> dict[str, Any]:
     """Write a prediction for each image in and below `data.root`. Return how many images each class got."""
+    output.reserve((CONFIG, PREDICTIONS))
     model = load_model(config, Pipeline)
     check_recognizer(model)
     reader = Reader.of(config, model.notes.get("color"))
@@ -24,7 +25,7 @@ def predict(config: DictConfig, output: Output) -> dict[str, Any]:
         {"path": images[index].name, "prediction": names.get(label, str(label)), "score": round(score, 6)}
         for index, (label, score, _) in recognize(model, images, reader, "Predicting").items()
     ]
-    output.begin(config, [PREDICTIONS])
+    output.begin(config)
     output.write_table(PREDICTIONS, rows)
     counts = dict(Counter(row["prediction"] for row in rows).most_common())
     if counts:

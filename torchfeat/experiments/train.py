@@ -16,18 +16,20 @@ from torchfeat.experiments.console import progress, show_table
 from torchfeat.experiments.datasets import read_dataset
 from torchfeat.experiments.inference import Reader, check_recognizer, recognize
 from torchfeat.experiments.metrics import combine, score_split
-from torchfeat.experiments.outputs import METRICS, MODEL, PREDICTIONS, Output
+from torchfeat.experiments.outputs import CONFIG, METRICS, MODEL, PREDICTIONS, Output
 
 log = logging.getLogger("torchfeat")
 
 
 def train(config: DictConfig, output: Output) -> dict[str, Any]:
     """Write the first split's model, and the predictions and metrics of all splits. Return the metrics."""
+    output.reserve((CONFIG, MODEL, METRICS, PREDICTIONS))
     reader, seed = Reader.of(config), check_seed(config.seed)
     unfitted = build_model(config, seed, Pipeline).to(reader.device)
-    check_recognizer(unfitted)
+    classifier = check_recognizer(unfitted)
     dataset = read_dataset(config.data)
     splits = make_splits(dataset, **config.split, seed=seed)
+    classifier.check_size(max(len(split.train) for split in splits))
     reader.try_extremes(unfitted, dataset.images)
     sizes = len(splits[0].train), len(splits[0].test), len(dataset.classes)
     log.info("Training on %d images and testing on %d, in %d classes, on %s", *sizes, reader.device)
@@ -37,7 +39,7 @@ def train(config: DictConfig, output: Output) -> dict[str, Any]:
         step = f" ({number + 1} of {len(splits)})" if len(splits) > 1 else ""
         model = _fit(config, dataset, split, reader, f"Training{step}")
         if number == 0:  # Saved at once, so that no later failure loses it.
-            output.begin(config, (MODEL, METRICS, PREDICTIONS))
+            output.begin(config)
             save(model, output.folder / MODEL, {"classes": list(dataset.classes), "color": reader.color})
         score, predictions = _test(model, dataset, split, reader, f"Testing{step}")
         if (inner := split.validation) is not None:

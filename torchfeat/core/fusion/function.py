@@ -130,7 +130,12 @@ def _run(variant: Variant, tensors: Sequence[Tensor]) -> Sequence[Tensor] | None
         kernel = _kernels[variant]
     if kernel is None:
         return None
-    results = kernel([(tensor.detach() if tensor.requires_grad else tensor).contiguous() for tensor in tensors])
+    try:
+        results = kernel([(tensor.detach() if tensor.requires_grad else tensor).contiguous() for tensor in tensors])
+    except gpu.CompileError as error:  # A GPU compiles at the first call.
+        _kernels[variant] = None
+        _report(f"torchfeat runs uncompiled, which is slower: {error}")
+        return None
     if results is None:
         # The compiler sometimes assumes that an axis is longer than 1. Axes of that length then become static.
         shapes = tuple(

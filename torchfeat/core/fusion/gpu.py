@@ -10,6 +10,10 @@ from torch import Tensor
 from torchfeat.core.fusion.variant import COMPILER_OPTIONS, Kernel, Variant
 
 
+class CompileError(RuntimeError):
+    """The compiler failed on a variant."""
+
+
 def kernel(variant: Variant) -> Kernel:
     """Return `variant`, to be compiled at its first call."""
     from torch.fx.experimental import _config as shape_config
@@ -32,6 +36,6 @@ def kernel(variant: Variant) -> Kernel:
         except torch._dynamo.exc.FailOnRecompileLimitHit:
             return None
         except torch._dynamo.exc.TorchDynamoException as error:
-            raise RuntimeError(f"compiling {variant.name} failed: {str(error).splitlines()[0]}") from error
+            raise CompileError(f"compiling {variant.name} failed: {str(error).splitlines()[0]}") from error
 
     return run
