@@ -41,8 +41,8 @@ def felzenszwalb_features(cells: Tensor, *, epsilon: float, clip: float) -> Tens
     half, height, width = cells.shape[1] // 2, *cells.shape[2:]
     unsigned = cells[:, :half] + cells[:, half:]
     energy = materialize(F.pad((unsigned * unsigned).sum(1, keepdim=True), (1, 1, 1, 1), "replicate"))
-    pairs = energy[..., :-1] + energy[..., 1:]
-    gains = materialize((pairs[:, :, :-1] + pairs[:, :, 1:] + epsilon**2).rsqrt())
+    pairs = energy.narrow(3, 0, width + 1) + energy.narrow(3, 1, width + 1)
+    gains = materialize((pairs.narrow(2, 0, height + 1) + pairs.narrow(2, 1, height + 1) + epsilon**2).rsqrt())
     around = [gains[:, :, y : y + height, x : x + width] for y in (0, 1) for x in (0, 1)]
     with_sign, without = ([(bins * gain).clamp(max=clip) for gain in around] for bins in (cells, unsigned))
     textures = [each.sum(1, keepdim=True) / math.sqrt(18) for each in without]
