@@ -1,7 +1,9 @@
 """Cutting work into pieces that suit the device: cache-sized on a CPU, large on a GPU."""
 
+import math
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -9,6 +11,13 @@ from torchfeat.core.fusion import expecting, is_transformed
 
 _FLOATS_A_CORE = 1 << 20
 _FLOATS_A_GPU = 1 << 28
+
+_FRESH_BYTES = 32 << 20
+"""From this size on, the C library gets new pages from the system for every allocation."""
+
+# glibc keeps freed memory in proportion to the largest block that it has seen freed. Without this one, each chunk's
+# temporaries would go back to the system and be faulted in again, which halves the speed of HOG.
+torch.empty(_FRESH_BYTES - (1 << 20), dtype=torch.uint8, device="cpu")
 
 
 def chunk_length(floats_each: int, device: torch.device) -> int:
@@ -36,9 +45,18 @@ def map_chunks(function: Callable[..., Tensor], *tensors: Tensor, floats_each: i
         if first.requires_grad or is_transformed(first):
             return torch.cat([first, *results])
         # Copying each piece out as it comes lets the next one reuse its memory, which is in cache.
-        joined = first.new_empty(len(first) * count // length, *first.shape[1:])
+        joined = _empty((len(first) * count // length, *first.shape[1:]), first)
         places = iter(joined.split(len(first)))
         next(places).copy_(first)
         for place, result in zip(places, results, strict=True):
             place.copy_(result)
         return joined
+
+
+def _empty(shape: tuple[int, ...], like: Tensor) -> Tensor:
+    size = math.prod(shape) * like.itemsize
+    if size < _FRESH_BYTES or not like.is_cpu:
+        return like.new_empty(shape)
+    # NumPy asks Linux for huge pages and torch does not, which makes the first write six times faster.
+    memory = np.empty(size + 64, np.uint8)
+    return torch.from_numpy(memory[-memory.ctypes.data % 64 :][:size]).view(like.dtype).view(shape)
