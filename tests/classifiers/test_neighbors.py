@@ -2,6 +2,7 @@ import pytest
 import torch
 from sklearn.neighbors import KNeighborsClassifier
 
+import torchfeat
 from torchfeat import NearestNeighbors
 
 
@@ -17,3 +18,34 @@ def test_votes_match_scikit_learn(device, measure, neighbors):
 def test_a_tie_goes_to_the_nearer_class(device):
     x = torch.tensor([[0.0], [1]], device=device)
     assert NearestNeighbors(2).fit(x, torch.tensor([3, 8])).predict(0.4 + 0.2 * x).tolist() == [3, 8]
+
+
+@pytest.mark.parametrize("neighbors", [1, 2])
+def test_a_query_beyond_the_greatest_distance_is_unknown(device, neighbors):
+    x, queries = (
+        torch.tensor([[0.0], [1], [9]], device=device),
+        torch.tensor([[3.0], [3.1], [torch.nan]], device=device),
+    )
+    nearest = NearestNeighbors(neighbors, max_distance=2, unknown=-7).fit(x, torch.tensor([3, 3, 8]))
+    assert nearest.predict(queries).tolist() == nearest.classify(queries)[0].tolist() == [3, -7, -7]
+
+
+@pytest.mark.parametrize("measure", ["euclidean", "chi2"])
+def test_reject_is_the_share_of_new_views_that_is_turned_away(device, measure, tmp_path):
+    x, labels = torch.rand(3000, 4, device=device), torch.arange(1000) % 5
+    torchfeat.save(NearestNeighbors(measure=measure, reject=0.1).fit(x[:1000], labels), tmp_path / "model")
+    nearest = torchfeat.load(tmp_path / "model", device)
+    assert nearest.predict(x[1000:]).eq(-1).float().mean().item() == pytest.approx(0.1, abs=0.03)
+    assert nearest.predict(x[:9] + 2).eq(-1).all()
+    assert nearest.calibrate(x[1000:1099] + 1).predict(x[1000:1099] + 1).eq(-1).sum() == 9
+
+
+def test_mistakes_in_rejecting_are_named():
+    with pytest.raises(ValueError, match="each has one; give max_distance"):
+        NearestNeighbors(reject=0.1).fit(torch.eye(2), torch.tensor([0, 1]))
+    with pytest.raises(ValueError, match="-1 stands for a rejected query"):
+        NearestNeighbors(max_distance=1).fit(torch.eye(2), torch.tensor([-1, 1]))
+    with pytest.raises(ValueError, match="exclude each other"):
+        NearestNeighbors(max_distance=1, reject=0.1)
+    with pytest.raises(ValueError, match="pass reject"):
+        NearestNeighbors().fit(torch.eye(2), torch.tensor([0, 1])).calibrate(torch.eye(2))

@@ -2,9 +2,10 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.covariance import oas
 from torch.testing import assert_close
 
-from torchfeat.core.statistics import moments, sample
+from torchfeat.core.statistics import moments, sample, shrunk_covariance
 
 
 @given(st.integers(2, 60), st.integers(1, 9), st.sampled_from([0.0, 1e6]))
@@ -23,3 +24,16 @@ def test_a_sample_of_sorted_data_is_uniform_whatever_the_batches(device, length)
     assert drawn.equal(sample([rows], 2000, seed=3))
     assert len(drawn.unique()) == 2000
     assert ((drawn[:, 0] // 2000).long().bincount() - 200).abs().max() < 50
+
+
+@pytest.mark.parametrize("count", [3, 200])
+def test_a_shrunk_covariance_is_scikit_learns(device, count):
+    rows = torch.randn(count, 8).double() @ torch.randn(8, 8).double()
+    assert_close(shrunk_covariance(moments([rows.to(device)])).cpu(), torch.from_numpy(oas(rows)[0]))
+
+
+@pytest.mark.parametrize("diagonal", [False, True])
+def test_a_shrunk_covariance_of_constant_features_is_positive(diagonal):
+    for rows in (torch.ones(5, 3), torch.eye(3)[[0, 1]]):
+        covariance = shrunk_covariance(moments([rows], diagonal=diagonal))
+        assert (covariance if diagonal else torch.linalg.eigvalsh(covariance)).min() > 0.01

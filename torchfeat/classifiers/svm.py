@@ -10,11 +10,11 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from torchfeat.classifiers.classifier import Classifier
 from torchfeat.classifiers.newton import Gram, squared_hinge
 from torchfeat.classifiers.pairs import closest_contests, fit_pairs
 from torchfeat.core.checks import check_bool, check_choice, check_float
 from torchfeat.core.chunks import map_chunks
+from torchfeat.core.classifier import Classifier
 from torchfeat.core.layout import to_float
 from torchfeat.core.numerics import linear
 from torchfeat.core.streams import Stream

@@ -46,6 +46,28 @@ def moments(batches: Iterable[Tensor], *, diagonal: bool = False) -> Moments:
     return Moments(samples, origin + shift, scatter, first.dtype)
 
 
+def shrinkage_of(trace: float, sum_of_squares: float, dimension: int, samples: int) -> float:
+    """Return the share of a covariance to replace by a sphere of equal trace, given the squares of its entries.
+
+    This is the oracle approximating shrinkage of Chen, Wiesel, Eldar and Hero (2010), in scikit-learn's form.
+    """
+    excess = (samples + 1) * (sum_of_squares - trace**2 / dimension)
+    return min(1.0, (sum_of_squares + trace**2) / excess) if excess > 0 else 1.0
+
+
+def shrunk_covariance(spread: Moments) -> Tensor:
+    """Return a positive definite covariance, or its diagonal, however few the samples are."""
+    covariance, dimension = spread.scatter / spread.samples, len(spread.mean)
+    variances = covariance if covariance.ndim == 1 else covariance.diagonal()
+    trace = variances.sum().item()
+    # The floor keeps the matrix positive definite once it is rounded to float32.
+    floor = 1e-6 * dimension if covariance.ndim == 2 else 1e-6
+    share = max(shrinkage_of(trace, covariance.square().sum().item(), dimension, spread.samples), floor)
+    covariance *= 1 - share
+    variances += share * (trace / dimension or 1.0)
+    return covariance
+
+
 def sample(batches: Iterable[Tensor], size: int, seed: int) -> Tensor:
     """Draw `size` rows uniformly from a stream of any length and order, or return all if there are no more.
 

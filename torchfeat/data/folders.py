@@ -28,6 +28,8 @@ _PARTS = {
     **dict.fromkeys(("val", "valid", "validation"), "validation"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
+_NAMED_PARTS = {**_PARTS, "model": "train", "query": "test"}
+"""What a pattern or a table may call a part. As the names of folders, these two are more likely something else."""
 
 
 def read_images(root: str | os.PathLike[str], *, skip_unreadable: bool = False) -> list[ImageOnDisk]:
@@ -106,10 +108,11 @@ def _by_pattern(images: list[ImageOnDisk], pattern: str) -> Dataset:
     names, roles = [], []
     for image in images:
         match = expression.search(unicodedata.normalize("NFC", image.name))
-        if not (match and match["label"] and (part := (match.groupdict().get("part") or "train").lower()) in _PARTS):
+        part = (match and match.groupdict().get("part")) or "train"
+        if not (match and match["label"] and part.lower() in _NAMED_PARTS):
             raise ValueError(f"data.pattern is {pattern!r}, which finds no label, or no known part, in {image.name!r}")
         names.append(match["label"])
-        roles.append(_PARTS[part])
+        roles.append(_NAMED_PARTS[part.lower()])
     return Dataset.of(images, names, _with_a_test(roles))
 
 

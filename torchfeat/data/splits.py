@@ -15,6 +15,14 @@ log = logging.getLogger("torchfeat")
 _DEFAULT_SHARE = 0.8
 
 
+class NoValidationError(ValueError):
+    """The training images are too few to hold some out."""
+
+
+class _NothingLeftError(ValueError):
+    pass
+
+
 class Split(NamedTuple):
     """Indices into a data set, and the seed for what is fitted on them."""
 
@@ -34,6 +42,7 @@ def make_splits(
     groups: str | None = None,
     validation: float | None = None,
     seed: int = 0,
+    strangers: bool = False,
 ) -> list[Split]:
     """Split a data set `repeats` times, with the seeds `seed`, `seed + 1` and so on.
 
@@ -45,6 +54,7 @@ def make_splits(
         groups: A regular expression. Files whose names give the same match, or the same captures, stay together.
         validation: The share of the training images to validate on, where the data set has no such part.
         seed: The first seed.
+        strangers: Allow test images of classes that have no training images, for a classifier that rejects.
     """
     if train is not None and folds is not None:
         raise ValueError("split.train and split.folds exclude each other; set one of them to null")
@@ -52,7 +62,7 @@ def make_splits(
     own = {part: np.flatnonzero(dataset.parts == part) for part in ("train", "validation", "test")}
     is_given = train is None and folds is None and len(own["test"]) > 0
     if is_given:
-        _check_given(dataset, group_of)
+        _check_given(dataset, group_of, strangers)
     splits = []
     for each in range(seed, seed + check_int("split.repeats", repeats, high=1000)):
         dealer = _Dealer(dataset, group_of, each)
@@ -66,8 +76,7 @@ def make_splits(
             if is_given and len(own["validation"]):
                 split = split._replace(validation=Split(split.train, own["validation"], each))
             elif validation:
-                share = 1 - check_float("split.validation", validation, high=0.9)
-                split = split._replace(validation=dealer.hold_out(split.train, share))
+                split = split._replace(validation=dealer.for_validation(split.train, validation))
             splits.append(split)
     tested = {label for split in splits for label in np.unique(dataset.labels[split.test])}
     if untested := [name for label, name in enumerate(dataset.classes) if label not in tested]:
@@ -91,6 +100,14 @@ class _Dealer:
             if small := [self.dataset.classes[label] for label in np.flatnonzero(sizes < wanted).tolist()]:
                 raise ValueError(f"split.train asks for {train} images a class, but {small} have fewer")
         return self._split(indices, self._deal(indices, [wanted.tolist(), (sizes - wanted).tolist()]) == 1)
+
+    def for_validation(self, indices: np.ndarray, share: float) -> Split:
+        try:
+            return self.hold_out(indices, 1 - check_float("split.validation", share, high=0.9))
+        except _NothingLeftError:
+            raise NoValidationError(
+                "no class has a training image, or a group of them, to spare for validation; set split.validation=null"
+            ) from None
 
     def folds(self, indices: np.ndarray, count: int) -> list[Split]:
         sides = self._deal(indices, [(np.bincount(self.dataset.labels[indices]) / count).tolist()] * count)
@@ -121,7 +138,7 @@ class _Dealer:
         labels, groups = self.dataset.labels[indices], self.group_of[indices]
         is_test = is_test & ~np.isin(groups, groups[~np.isin(labels, labels[~is_test])])
         if not is_test.any():
-            raise ValueError(
+            raise _NothingLeftError(
                 f"{len(indices)} images in {len(set(groups))} groups leave none to test on; "
                 "add images, or lower split.train or split.folds"
             )
@@ -142,9 +159,10 @@ def _groups(dataset: Dataset, pattern: str | None) -> np.ndarray:
     return np.array(groups)
 
 
-def _check_given(dataset: Dataset, group_of: np.ndarray) -> None:
+def _check_given(dataset: Dataset, group_of: np.ndarray, strangers: bool) -> None:
     trained = dataset.parts == "train"
-    if unknown := [dataset.classes[label] for label in np.setdiff1d(dataset.labels, dataset.labels[trained])]:
+    unknown = [dataset.classes[label] for label in np.setdiff1d(dataset.labels, dataset.labels[trained])]
+    if unknown and not (strangers and trained.any()):
         raise ValueError(
             f"the classes {unknown} have no training images; give their folders the same name in each part"
         )

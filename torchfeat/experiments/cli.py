@@ -4,10 +4,10 @@ import argparse
 import functools
 import logging
 import os
-import re
 import sys
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,8 @@ from omegaconf.errors import OmegaConfBaseException
 
 from torchfeat.core.checks import NotFittedError, check_choice
 from torchfeat.data.folders import summarize
-from torchfeat.experiments import configs, console
+from torchfeat.data.splits import NoValidationError
+from torchfeat.experiments import configs, console, sweeps
 from torchfeat.experiments.detectors import detect, train_detector
 from torchfeat.experiments.outputs import Output
 from torchfeat.experiments.predict import predict
@@ -27,8 +28,6 @@ from torchfeat.experiments.train import train
 log = logging.getLogger("torchfeat")
 
 TASKS = {"train": train, "predict": predict, "train_detector": train_detector, "detect": detect}
-
-_COMPARED = re.compile(r"(validation_)?(accuracy|auc|average_precision|recall_).*(?<!_std)")
 
 _MISTAKES = (
     *(ValueError, TypeError, OSError, NotFittedError),
@@ -90,21 +89,12 @@ def run(config: DictConfig, folder: str | Path | None) -> dict[str, Any]:
 
 
 def _sweep(overrides: list[str]) -> None:
-    """Run all combinations, and rank those that succeed before reporting any that did not."""
+    """Run all combinations, and compare those that succeed before reporting any that did not."""
     with Output(configs.sweep_output(overrides)) as output:
-        output.reserve(["sweep.csv", "multirun.yaml"])
+        output.reserve([sweeps.TABLE, "multirun.yaml"])
         output.begin()
         runs = configs.sweep(overrides, functools.partial(_sweep_job, output.folder), output.folder)
-        rows = [
-            {"run": str(number), **settings, **{name: metrics[name] for name in filter(_COMPARED.fullmatch, metrics)}}
-            for number, (settings, metrics) in enumerate(runs)
-            if isinstance(metrics, dict)
-        ]
-        rows.sort(key=lambda row: -row.get("validation_accuracy", row.get("validation_average_precision", 0)))
-        if rows:
-            rows = [{name: row.get(name, "") for each in rows for name in each} for row in rows]
-            output.write_table("sweep.csv", rows)
-            console.show_table(rows, title="Ranked on the validation images")
+        sweeps.compare(runs, output)
         if failures := [
             f"run {number}: {result}" for number, (_, result) in enumerate(runs) if isinstance(result, str)
         ]:
@@ -113,10 +103,12 @@ def _sweep(overrides: list[str]) -> None:
 
 def _sweep_job(folder: Path, config: DictConfig) -> dict[str, Any] | str:
     """Return a run's metrics, or the mistake that ended it."""
-    if config.split.validation is None:
-        config.split.validation = 0.2
+    folder = folder / str(configs.job_number())
     try:
-        return run(config, folder / str(configs.job_number()))
+        if config.split.validation is None:
+            with suppress(NoValidationError):  # It comes before any work.
+                return run(OmegaConf.merge(config, {"split": {"validation": 0.2}}), folder)  # type: ignore[arg-type]
+        return run(config, folder)
     except _MISTAKES as error:
         return _one_line(error)
 

@@ -12,8 +12,8 @@ import torch
 from omegaconf import DictConfig
 from torch import Tensor
 
-from torchfeat.classifiers.classifier import Classifier
 from torchfeat.core.checks import check_bool, check_choice, check_int
+from torchfeat.core.classifier import Classifier
 from torchfeat.core.fusion import expecting, fusion, job
 from torchfeat.core.pipeline import Pipeline
 from torchfeat.core.saving import load
@@ -113,10 +113,18 @@ def recognize(model: Pipeline, images: Sequence[Image], reader: Reader, descript
         for vectors, positions in _vectors(model[:-1], reader.batches(images, None, show, go_on=True)):
             with expecting(len(images) / len(vectors)):
                 labels, scores = classifier.classify(vectors)
-            own = scores.masked_fill(classifier.classes != labels[:, None], -torch.inf).amax(1)
+            chosen = classifier.classes == labels[:, None]  # A rejected image gets the score of the nearest class.
+            own = scores.masked_fill(~chosen & chosen.any(1, keepdim=True), -torch.inf).amax(1)
             answers = map(Answer, labels.tolist(), own.tolist(), (scores[:, -1] - scores[:, 0]).tolist())
             results.update(zip(positions, answers, strict=True))
     return dict(sorted(results.items()))
+
+
+def answer_names(classifier: Classifier, classes: Sequence[str]) -> dict[int, str]:
+    """Return what result files call each label. A rejection is in brackets, which tells it from a class."""
+    if taken := classifier.rejections.keys() & range(len(classes)):
+        raise ValueError(f"the label {min(taken)} of a rejected image is that of a class; make it negative")
+    return dict(enumerate(classes)) | {label: f"({meaning})" for label, meaning in classifier.rejections.items()}
 
 
 def check_recognizer(model: object) -> Classifier:

@@ -8,13 +8,14 @@ import numpy as np
 
 
 def score_split(
-    truth: np.ndarray, predicted: np.ndarray, leanings: np.ndarray, classes: Sequence[str]
+    truth: np.ndarray, predicted: np.ndarray, leanings: np.ndarray, classes: Sequence[str], known: Sequence[int]
 ) -> dict[str, Any]:
     """Return the recall of each class that was tested, their mean as `accuracy`, and the share of images right.
 
-    Two classes also get an `auc`, from each image's leaning towards the second.
+    Two classes also get an `auc`, from each image's leaning towards the second. An image of a class that is not
+    `known` from training is right if it is rejected.
     """
-    right = truth == predicted
+    right = np.where(np.isin(truth, known), truth == predicted, ~np.isin(predicted, known))
     sizes, hits = np.bincount(truth), np.bincount(truth, right)
     recall = {classes[label]: float(hits[label] / sizes[label]) for label in np.flatnonzero(sizes).tolist()}
     scores = {
@@ -22,9 +23,16 @@ def score_split(
         "image_accuracy": float(right.mean()),
         "error": float((~right).mean()),
     }
-    if len(classes) == len(recall) == 2:
+    if len(classes) == len(recall) == len(known) == 2:
         scores["auc"] = area_under_roc(leanings[truth == 1], leanings[truth == 0])
     return {**scores, "recall": recall}
+
+
+def score_rejection(truth: np.ndarray, predicted: np.ndarray, known: Sequence[int]) -> dict[str, float]:
+    """Return the share of the known classes' images that was `rejected`, and that of any others."""
+    rejected, is_known = ~np.isin(predicted, known), np.isin(truth, known)
+    groups = {"rejected": rejected[is_known], "strangers_rejected": rejected[~is_known]}
+    return {name: float(each.mean()) for name, each in groups.items() if len(each)}
 
 
 def area_under_roc(positives: np.ndarray, negatives: np.ndarray) -> float:
@@ -38,11 +46,7 @@ def combine(splits: Sequence[dict[str, Any]], classes: Sequence[str]) -> dict[st
     """Return the means over splits, the sample deviation of their accuracies, and the splits themselves."""
     accuracies = [split["accuracy"] for split in splits]
     recalls = {name: [split["recall"][name] for split in splits if name in split["recall"]] for name in classes}
-    means = [
-        name
-        for name in ("image_accuracy", "error", "auc", "validation_accuracy")
-        if all(name in each for each in splits)
-    ]
+    means = [name for name in splits[0] if all(isinstance(each.get(name), float) for each in splits)]
     return {
         "accuracy": fmean(accuracies),
         "accuracy_std": stdev(accuracies) if len(splits) > 1 else 0.0,

@@ -8,7 +8,7 @@ from omegaconf import DictConfig
 from torchfeat.core.pipeline import Pipeline
 from torchfeat.data import read_images
 from torchfeat.experiments.console import show_table
-from torchfeat.experiments.inference import Reader, check_recognizer, load_model, recognize
+from torchfeat.experiments.inference import Reader, answer_names, check_recognizer, load_model, recognize
 from torchfeat.experiments.outputs import CONFIG, PREDICTIONS, Output
 
 
@@ -16,11 +16,10 @@ def predict(config: DictConfig, output: Output) -> dict[str, Any]:
     """Write a prediction for each image in and below `data.root`. Return how many images each class got."""
     output.reserve((CONFIG, PREDICTIONS))
     model = load_model(config, Pipeline)
-    check_recognizer(model)
+    names = answer_names(check_recognizer(model), model.notes.get("classes", ()))
     reader = Reader.of(config, model.notes.get("color"))
     images = read_images(str(config.data.root), skip_unreadable=reader.skip_unreadable)
     reader.try_extremes(model.to(reader.device), images)
-    names = dict(enumerate(model.notes.get("classes", ())))
     rows = [
         {"path": images[index].name, "prediction": names.get(label, str(label)), "score": round(score, 6)}
         for index, (label, score, _) in recognize(model, images, reader, "Predicting").items()

@@ -14,8 +14,8 @@ from torchfeat.data.splits import Split, make_splits
 from torchfeat.experiments.configs import build_model
 from torchfeat.experiments.console import progress, show_table
 from torchfeat.experiments.datasets import read_dataset
-from torchfeat.experiments.inference import Reader, check_recognizer, recognize
-from torchfeat.experiments.metrics import combine, score_split
+from torchfeat.experiments.inference import Reader, answer_names, check_recognizer, recognize
+from torchfeat.experiments.metrics import combine, score_rejection, score_split
 from torchfeat.experiments.outputs import CONFIG, METRICS, MODEL, PREDICTIONS, Output
 
 log = logging.getLogger("torchfeat")
@@ -28,7 +28,7 @@ def train(config: DictConfig, output: Output) -> dict[str, Any]:
     unfitted = build_model(config, seed, Pipeline).to(reader.device)
     classifier = check_recognizer(unfitted)
     dataset = read_dataset(config.data)
-    splits = make_splits(dataset, **config.split, seed=seed)
+    splits = make_splits(dataset, **config.split, seed=seed, strangers=bool(classifier.rejections))
     classifier.check_size(max(len(split.train) for split in splits))
     reader.try_extremes(unfitted, dataset.images)
     sizes = len(splits[0].train), len(splits[0].test), len(dataset.classes)
@@ -72,20 +72,23 @@ def _test(
         dataset.labels[split.test],
         dataset.classes,
     )
-    results = recognize(model, images, reader, description)
+    classifier, results = check_recognizer(model), recognize(model, images, reader, description)
+    names, known = answer_names(classifier, classes), classifier.classes.tolist()
     if not results:
         raise ValueError(f"no test image can be read: {next(iter(reader.failures))}")
     rows = [
         {
             "path": images[index].name,
             "label": classes[truth[index]],
-            "prediction": classes[label],
+            "prediction": names[label],
             "score": round(score, 6),
         }
         for index, (label, score, _) in results.items()
     ]
     predicted, _, leanings = map(np.array, zip(*results.values(), strict=True))
-    return {"test_images": len(results), **score_split(truth[list(results)], predicted, leanings, classes)}, rows
+    truth = truth[list(results)]
+    scores = {"test_images": len(results), **score_split(truth, predicted, leanings, classes, known)}
+    return scores | (score_rejection(truth, predicted, known) if classifier.rejections else {}), rows
 
 
 def _show(metrics: dict[str, Any]) -> None:
@@ -95,5 +98,9 @@ def _show(metrics: dict[str, Any]) -> None:
     print(f"Accuracy, as the mean over classes: {metrics['accuracy']:.1%}{spread}")
     if "auc" in metrics:
         print(f"Area under the ROC curve: {metrics['auc']:.4f}")
+    if "rejected" in metrics:
+        print(f"Rejected, of the images of known classes: {metrics['rejected']:.1%}")
+    if "strangers_rejected" in metrics:
+        print(f"Rejected, of the images of other classes: {metrics['strangers_rejected']:.1%}")
     if "validation_accuracy" in metrics:
         print(f"On the validation images: {metrics['validation_accuracy']:.1%}")

@@ -19,6 +19,11 @@ class Classifier(Stage):
         super().__init__()
         self.register_fitted("classes", dtype=torch.int64)
 
+    @property
+    def rejections(self) -> dict[int, str]:
+        """The labels that `predict` may give in place of a class, and what each means."""
+        return {}
+
     @torch.no_grad()
     def predict(self, x: Tensor) -> Tensor:
         """Return the labels `(B,)`, as `fit` was given them."""
@@ -41,6 +46,12 @@ class Classifier(Stage):
     def _collect(self, stream: Stream) -> tuple[Tensor, Tensor]:
         """Set `classes`, and return all vectors with the column of each one's class."""
         vectors, labels = collect(stream, self)
+        return vectors, self._set_classes(labels)
+
+    def _set_classes(self, labels: Tensor) -> Tensor:
+        """Set `classes`, and return the column of each label."""
         classes, columns = labels.unique(return_inverse=True)
+        if taken := self.rejections.keys() & classes.tolist():
+            raise ValueError(f"the label {min(taken)} stands for a rejected query, but a class has it too; renumber it")
         self.set_fitted(classes=classes)
-        return vectors, columns
+        return columns
