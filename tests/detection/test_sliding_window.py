@@ -9,6 +9,7 @@ from skimage import data
 from torch.testing import assert_close
 from torchvision.ops import box_iou
 
+import torchfeat
 from tests.scenes import rings, training_scenes
 from torchfeat import (
     HOG,
@@ -163,3 +164,24 @@ def test_crowds_are_not_mined_as_background():
 def test_mistakes_are_named(call, message):
     with pytest.raises((ValueError, NotFittedError), match=message):
         call()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("threads", [1, 2])
+@given(
+    st.integers(0, 3), st.integers(1, 9), st.integers(1, 9), st.integers(1, 3), st.integers(0, 60), st.floats(0.3, 5)
+)
+def test_the_kernels_equal_their_torch_forms(threads, count, rows, columns, dilation, spare, scale):
+    maps = torch.rand(count, 3, rows * dilation + spare, columns * dilation + spare)
+    template, before = torch.randn(3, rows, columns), torch.get_num_threads()
+
+    def both():
+        return correlate(maps, template, dilation), Octaves(maps).view((rows, spare + 1), (-2.5, 1), (scale, scale))
+
+    expected = both()
+    torch.set_num_threads(threads)
+    try:
+        with torchfeat.fusion("on"):
+            assert_close(both(), expected, atol=2e-5, rtol=1e-5)
+    finally:
+        torch.set_num_threads(before)

@@ -8,7 +8,7 @@ import math
 import torch
 from torch import Tensor
 
-from torchfeat.core.fusion import constant, fused, materialize
+from torchfeat.core.fusion import constant, fused, kernels, materialize
 from torchfeat.core.layout import to_float
 
 Pair = tuple[float, float]
@@ -48,6 +48,10 @@ def _view(images: Tensor, size: tuple[int, int], origin: Pair, scale: Pair) -> T
         return images
     down = _neighbors(images.shape[2], size[0], origin[0], scale[0], images.dtype, images.device)
     across = _neighbors(images.shape[3], size[1], origin[1], scale[1], images.dtype, images.device)
+    if fast := kernels(f"{__name__}_kernels", images, nanoseconds=_cost(images, *down, *across)):
+        result = images.new_empty(*images.shape[:2], *size)
+        fast.interpolate(images.flatten(0, 1).contiguous(), *down, across[0], across[2], result.flatten(0, 1))
+        return result
     return _interpolate(images, *down, *across)
 
 
@@ -62,9 +66,13 @@ def _neighbors(
     return before.long(), (before.long() + 1).clamp(max=size - 1), (positions - before).to(dtype)
 
 
+def _cost(images: Tensor, *tables: Tensor) -> float:
+    return 5 * images.shape[0] * images.shape[1] * tables[0].shape[0] * tables[3].shape[0]
+
+
 @fused(
     "b _ h w, y, y, y, x, x, x -> b _ y x",
-    nanoseconds=lambda images, *tables: 5 * images.shape[0] * images.shape[1] * len(tables[0]) * len(tables[3]),
+    nanoseconds=_cost,
     typical={"b": 2, "h": 480, "w": 640, "y": 400, "x": 530},
 )
 def _interpolate(images: Tensor, *tables: Tensor) -> Tensor:

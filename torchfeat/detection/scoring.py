@@ -3,9 +3,11 @@
 from collections.abc import Callable
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from torchfeat.core.chunks import map_chunks
+from torchfeat.core.fusion import constant, kernels
 from torchfeat.core.numerics import no_autocast
 
 
@@ -16,6 +18,14 @@ def correlate(maps: Tensor, template: Tensor, dilation: int = 1) -> Tensor:
     convolution with a single output channel is several times slower, and on a GPU would run in TF32.
     """
     height, width = template.shape[1:]
+    if fast := kernels(f"{__name__}_kernels", maps, template, nanoseconds=0.06 * maps.numel() * height * width):
+        # On a flattened map each weight is one long shift. Sums that run over the end of a row are not returned.
+        rows, columns = maps.shape[2] - (height - 1) * dilation, maps.shape[3] - (width - 1) * dilation
+        shifts = _shifts(template.shape, maps.shape[2:], dilation, fast.TAPS)
+        weights = F.pad(template.flatten(), (0, shifts.numel() - template.numel())).view(shifts.shape)
+        sums = maps.new_zeros(len(maps), (rows - 1) * maps.shape[3] + columns)
+        fast.sum_shifted(maps.flatten(1).contiguous(), shifts, weights, sums)
+        return sums.unfold(1, columns, maps.shape[3])[:, None]
 
     def of_chunk(chunk: Tensor) -> Tensor:
         with no_autocast(maps.device):
@@ -24,6 +34,14 @@ def correlate(maps: Tensor, template: Tensor, dilation: int = 1) -> Tensor:
         return _shifted_sum(_shifted_sum(responses, 3, dilation), 3, dilation)[:, None]
 
     return map_chunks(of_chunk, maps, floats_each=height * width * maps.shape[2] * maps.shape[3])
+
+
+@constant
+def _shifts(template: torch.Size, size: torch.Size, dilation: int, group: int) -> Tensor:
+    """Return where each weight of a template lies in a flattened map, in rows of `group`."""
+    channel, row, column = torch.meshgrid(*[torch.arange(side, device="cpu") for side in template], indexing="ij")
+    shifts = ((channel * size[0] + row * dilation) * size[1] + column * dilation).flatten()
+    return F.pad(shifts, (0, -len(shifts) % group)).view(-1, group).to(torch.uint64)
 
 
 def _shifted_sum(x: Tensor, dim: int, dilation: int) -> Tensor:

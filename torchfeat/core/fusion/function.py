@@ -67,7 +67,7 @@ def fused(
             if not all(map(all, static.shapes)) or not policy.should_compile(dynamic, work):
                 return recomputed(plain, *tensors)
             variant = static if _has_earned(static, dynamic, work) else dynamic
-            if _needs_gradient(tensors):
+            if policy.needs_gradient(tensors):
                 return _Recompute.apply(plain, variant, output, *tensors)
             results = _run(variant, tensors)
             return results[0] if results else plain(*tensors)
@@ -80,7 +80,7 @@ def fused(
 
 def recomputed(function: Callable[..., Tensor], *tensors: Tensor) -> Tensor:
     """Call `function`, keeping only its inputs for the backward pass, which runs it again."""
-    if is_transformed(*tensors) or not _needs_gradient(tensors):
+    if is_transformed(*tensors) or not policy.needs_gradient(tensors):
         return function(*tensors)
     return _Recompute.apply(function, None, None, *tensors)
 
@@ -164,10 +164,6 @@ def _has_earned(static: Variant, dynamic: Variant, work: float) -> bool:
     if static not in earned and len(earned) < _MOST_STATIC_SHAPES:
         earned.append(static)
     return static in earned
-
-
-def _needs_gradient(tensors: Sequence[Tensor]) -> bool:
-    return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
 
 
 def _report(message: str) -> None:

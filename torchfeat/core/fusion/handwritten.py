@@ -22,8 +22,11 @@ _launching = threading.Lock()
 
 
 def kernels(module: str, *tensors: Tensor, nanoseconds: float) -> Any:
-    """Return the module of kernels if this call should use it, else None. `nanoseconds` is its cost in torch."""
-    if is_transformed(*tensors) or not all(tensor.is_cpu for tensor in tensors):
+    """Return the module of kernels if this call should use it, else None. `nanoseconds` is its cost in torch.
+
+    Kernels have no backward pass, so a call that needs one gets None.
+    """
+    if is_transformed(*tensors) or policy.needs_gradient(tensors) or not all(tensor.is_cpu for tensor in tensors):
         return None
     return importlib.import_module(module) if policy.should_compile(module, nanoseconds * 1e-9) else None
 

@@ -6,7 +6,7 @@ Work is counted in nominal seconds: what a function's cost formula says its unco
 import math
 import os
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 
@@ -76,6 +76,11 @@ def job() -> Iterator[None]:
         yield
     finally:
         _choices.reset(token)
+
+
+def needs_gradient(tensors: Iterable[torch.Tensor]) -> bool:
+    """Tell whether a call on these tensors has to be differentiable."""
+    return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
 
 
 def should_compile(variant: Hashable, work: float) -> bool:
