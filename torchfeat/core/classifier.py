@@ -6,7 +6,7 @@ from torch import Tensor
 from torchfeat.core.checks import check_vectors
 from torchfeat.core.layout import to_float
 from torchfeat.core.stage import Stage
-from torchfeat.core.statistics import collect
+from torchfeat.core.statistics import class_labels, collect
 from torchfeat.core.streams import Stream
 
 
@@ -45,7 +45,7 @@ class Classifier(Stage):
 
     def _collect(self, stream: Stream) -> tuple[Tensor, Tensor]:
         """Set `classes`, and return all vectors with the column of each one's class."""
-        vectors, labels = collect(stream, self)
+        vectors, labels = collect(stream, self, class_labels)
         return vectors, self._set_classes(labels)
 
     def _set_classes(self, labels: Tensor) -> Tensor:

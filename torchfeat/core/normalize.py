@@ -11,13 +11,20 @@ from torchfeat.core.statistics import moments
 from torchfeat.core.streams import Stream
 
 
+def without_mean(x: Tensor, dim: int) -> Tensor:
+    """Subtract the mean along `dim`. Constant values give exactly 0, which their rounded mean would not."""
+    shifted = x - x.narrow(dim, 0, 1)
+    return shifted - shifted.mean(dim, keepdim=True)
+
+
 class Normalize(Stage):
     """Normalise the features on axis 1 of vectors, sets or maps. Zero vectors stay zero.
 
     Args:
         method: `"l1"` or `"l2"` scale each vector to norm 1. `"power"` takes sign(x) |x|^power and then the L2 norm,
-            which evens out bursts of one visual word. `"standardize"` gives each feature mean 0 and variance 1 on the
-            training data, and needs `fit`; a feature that is constant there is only centred.
+            which evens out bursts of one visual word. `"contrast"` subtracts each vector's own mean and then takes the
+            L2 norm, which removes an image's brightness and contrast. `"standardize"` gives each feature mean 0 and
+            variance 1 on the training data, and needs `fit`; a feature that is constant there is only centred.
         power: The exponent of `"power"`.
         trainable: Make the `mean` and `scale` of `"standardize"` parameters.
 
@@ -31,7 +38,7 @@ class Normalize(Stage):
 
     def __init__(self, method: str = "l2", *, power: float = 0.5, trainable: bool = False) -> None:
         super().__init__()
-        self.method = check_choice("method", method, ("l1", "l2", "power", "standardize"))
+        self.method = check_choice("method", method, ("l1", "l2", "power", "contrast", "standardize"))
         self.power = check_float("power", power, high=1)
         self.trainable = trainable
         if method == "standardize":
@@ -48,6 +55,8 @@ class Normalize(Stage):
             values = from_rows((to_rows(values) - self.mean) / self.scale, x)
         elif self.method == "l1":
             values = safe_divide(values, values.abs().sum(1, keepdim=True))
+        elif self.method == "contrast":
+            values = unit_length(without_mean(values, 1), 1)
         else:
             values = unit_length(signed_power(values, self.power) if self.method == "power" else values, 1)
         return values.to(self.result_type(x))

@@ -6,7 +6,7 @@ from typing import Any, overload
 import torch
 from torch import Tensor, nn
 
-from torchfeat.core.stage import Stage, learns
+from torchfeat.core.stage import Stage, fit_part, learns
 from torchfeat.core.streams import Stream
 
 
@@ -122,5 +122,4 @@ class Concat(_Container):
     def _fit(self, stream: Stream) -> None:
         stream = self._share(stream)
         for branch in self:
-            if isinstance(branch, Stage) and branch.learns:
-                branch._fit(stream)
+            fit_part(branch, stream)

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from torchfeat.core.files import write_atomically
-from torchfeat.core.stage import REGISTRY, Stage
+from torchfeat.core.stage import REGISTRY, Stage, restoring
 
 FORMAT = 1
 
@@ -56,12 +56,15 @@ def load(path: str | os.PathLike[str], device: torch.device | str = "cpu") -> An
         raise ValueError(f"{source} was not written by torchfeat.save; read it with safetensors itself")
     if version != str(FORMAT):
         raise ValueError(f"{source} has format {version}, newer than this torchfeat's {FORMAT}; upgrade torchfeat")
+    token = restoring.set(True)
     try:
         model = _build(json.loads(metadata["config"]), state)
         model.load_state_dict(state)
         model.notes = json.loads(metadata["notes"])
     except (AttributeError, KeyError, RuntimeError, TypeError, ValueError) as error:
         raise ValueError(f"{source} cannot be loaded: {error}") from error
+    finally:
+        restoring.reset(token)
     return model.to(device)
 
 

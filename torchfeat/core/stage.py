@@ -3,7 +3,8 @@
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, ClassVar, Self
+from contextvars import ContextVar
+from typing import Any, ClassVar, Self, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -13,8 +14,13 @@ from torchfeat.core.fusion import job
 from torchfeat.core.numerics import no_autocast
 from torchfeat.core.streams import Stream
 
+S = TypeVar("S", bound="Stage")
+
 REGISTRY: dict[str, type["Stage"]] = {}
 """The classes that a model file may name."""
+
+restoring: ContextVar[bool] = ContextVar("restoring", default=False)
+"""Whether stages are being built to take a state that is at hand. Their constructors then fetch and read nothing."""
 
 
 class Stage(nn.Module):
@@ -26,6 +32,8 @@ class Stage(nn.Module):
     """
 
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    _keeps_children_precise: ClassVar[bool] = False
+    """Whether the modules inside are this stage's own state, which never drops below float32."""
     _anchor: Tensor
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -189,13 +197,31 @@ class Stage(nn.Module):
             return result
 
         for child in self.children() if recurse else ():
-            child._apply(fn)
+            child._apply(convert if self._keeps_children_precise else fn)
         return super()._apply(convert, recurse=False)
 
 
 def learns(module: nn.Module) -> bool:
     """Tell whether `module` is a stage that `fit` has to visit."""
     return isinstance(module, Stage) and module.learns
+
+
+def fit_part(module: nn.Module, stream: Stream) -> None:
+    """Fit a part of a stage, unless it has nothing to learn or is being kept."""
+    if isinstance(module, Stage) and module.learns:
+        module._fit(stream)
+
+
+def fitted_clone(stage: S, x: Tensor, labels: Tensor | None = None) -> S:
+    """Return a stage like this one that is fitted on other data, or itself if it is being kept."""
+    return stage.clone().fit(x, labels) if stage.learns else stage
+
+
+def part_or(default: Callable[[], S], name: str, given: object, kind: type[S]) -> S:
+    """Return the stage that was given for a part, or for None the default."""
+    if given is not None and not isinstance(given, kind):
+        raise TypeError(f"{name} must be a {kind.__name__} or None, got {given!r}")
+    return default() if given is None else given
 
 
 def _cloned(value: Any) -> Any:

@@ -1,7 +1,7 @@
 """The three ways in which a fit reads a stream: moments, a bounded sample, and all vectors."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,8 @@ from torchfeat.core.checks import check_features, check_vectors
 from torchfeat.core.chunks import chunk_length
 from torchfeat.core.layout import to_float
 from torchfeat.core.streams import Stream
+
+_STRIP = 64
 
 
 class Moments(NamedTuple):
@@ -27,23 +29,80 @@ class Moments(NamedTuple):
 def moments(batches: Iterable[Tensor], *, diagonal: bool = False) -> Moments:
     """Accumulate the moments of batches of rows in float64, in memory that does not grow.
 
-    Sums are taken about the mean of the first batch, so data far from the origin loses nothing to cancellation.
+    Sums are taken about the mean of the first rows, so data far from the origin loses nothing to cancellation.
     """
     batches = iter(batches)
     first = next(batches)
-    dimension, origin = first.shape[1], first.mean(0, dtype=torch.float64)
-    samples, total = 0, torch.zeros_like(origin)
-    products = origin.new_zeros(dimension if diagonal else (dimension, dimension))
+    dimension = first.shape[1]
+    length = max(256, chunk_length(4 * dimension, first.device))
+    origin = first[:length].mean(0, dtype=torch.float64).to(torch.promote_types(first.dtype, torch.float32))
+    samples, total = 0, origin.new_zeros(dimension, dtype=torch.float64)
+    products = total.new_zeros(dimension if diagonal else (dimension, dimension))
+    shortcut = _Shortcut()
     for batch in itertools.chain([first], batches):
         check_features("fit", batch, dimension)
-        samples += len(batch)
-        for rows in batch.split(max(256, chunk_length(8 * dimension, batch.device))):
-            centered = rows.to(torch.float64, copy=True).sub_(origin)
+        for rows in batch.split(length):
+            centered = rows - origin if shortcut.is_open else None
+            if centered is None or not shortcut.suits(part := _upper_products(centered), len(rows)):
+                centered = rows.to(torch.float64, copy=True).sub_(origin)
+                part = centered.square().sum(0) if diagonal else _upper_products(centered)
+            samples += len(rows)
             total += centered.sum(0)
-            products += centered.square().sum(0) if diagonal else centered.T @ centered
+            products += part
+            if not diagonal and rows.is_cpu and first.dtype == torch.float32:
+                shortcut.review(samples, total, products)
     shift = total / samples
-    scatter = products - (total * shift if diagonal else total.outer(shift))
+    scatter = products - total * shift if diagonal else _mirrored(products) - total.outer(shift)
     return Moments(samples, origin + shift, scatter, first.dtype)
+
+
+class _Shortcut:
+    """Decides when a chunk's products may be taken in float32, which on a CPU is twice as fast.
+
+    Their rounding is 1e-7 of each feature's variance. It is harmless where every direction holds far more than that,
+    as long as the chunk is not much larger than the data before it. Data of low rank stays in float64 throughout.
+    """
+
+    def __init__(self) -> None:
+        self.is_open, self._next_review = False, 2048
+
+    def review(self, samples: int, total: Tensor, products: Tensor) -> None:
+        """Look at the data so far, each time that it has grown fourfold."""
+        if samples < max(self._next_review, 8 * len(total)):
+            return
+        scatter = _mirrored(products) - total.outer(total / samples)
+        squares = products.diagonal().clamp(min=1e-20 * samples)  # About the origin, which is what rounding sees.
+        margin = torch.where(products.diagonal() > 0, -1e-3 * squares, 1.0)
+        self.is_open = not torch.linalg.cholesky_ex(scatter + margin.diag()).info
+        self._weights, self._next_review = samples / squares / len(total), 4 * samples
+
+    def suits(self, products: Tensor, count: int) -> bool:
+        """Tell whether a chunk has the scale of the data before it. If not, the shortcut closes until a review."""
+        self.is_open = bool(products.diagonal().double() @ self._weights <= 16 * count)
+        return self.is_open
+
+
+def gram(rows: Tensor) -> Tensor:
+    """Return `rows.T @ rows`, for little more than half the work."""
+    return _mirrored(_upper_products(rows))
+
+
+def _upper_products(rows: Tensor) -> Tensor:
+    """Return a matrix whose upper triangle is that of `rows.T @ rows`."""
+    count, dimension = rows.shape
+    if not rows.is_cpu or dimension < 2 * _STRIP:
+        return rows.T @ rows
+    # BLAS shares a small result badly among threads, so each gets rows of its own.
+    threads = torch.get_num_threads()
+    parts = rows.unflatten(0, (threads if dimension <= 512 and count % threads == 0 else 1, -1))
+    products, width = rows.new_zeros(dimension, dimension), max(_STRIP, -(-dimension // 128) * 16)
+    for start in range(0, dimension, width):
+        torch.sum(parts.mT[:, start : start + width] @ parts[..., start:], 0, out=products[start:, start:][:width])
+    return products
+
+
+def _mirrored(upper: Tensor) -> Tensor:
+    return upper.triu() + upper.triu(1).T
 
 
 def shrinkage_of(trace: float, sum_of_squares: float, dimension: int, samples: int) -> float:
@@ -94,16 +153,39 @@ def sample(batches: Iterable[Tensor], size: int, seed: int) -> Tensor:
     return torch.cat(filling) if reservoir is None else reservoir
 
 
-def collect(stream: Stream, owner: object) -> tuple[Tensor, Tensor]:
-    """Gather all vectors `(N, D)` and their whole-number labels `(N,)`."""
+def collect(stream: Stream, owner: object, check: Callable[[object, Tensor], Tensor]) -> tuple[Tensor, Tensor]:
+    """Gather all vectors `(N, D)`, and their labels as `check` returns them."""
     vectors: list[Tensor] = []
     labels: list[Tensor] = []
-    for x, y, _ in stream:
+    for x, y in labelled(stream, owner):
         check_vectors(owner, x, vectors[0].shape[1] if vectors else None)
+        vectors.append(to_float(x).clone())
+        labels.append(check(owner, y).to(x.device, copy=True))
+    return torch.cat(vectors), torch.cat(labels)
+
+
+def labelled(stream: Stream, owner: object) -> Iterator[tuple[Tensor, Tensor]]:
+    """Yield each batch with its labels, which it must have."""
+    for x, y, _ in stream:
         if y is None:
             raise ValueError(f"{type(owner).__name__} needs labels; call fit(x, labels), or let batches be (x, y)")
-        if y.ndim != 1 or (y.is_floating_point() and not y.eq(y.long()).all()):
-            raise ValueError(f"labels must be whole numbers of shape (B,), got {y.dtype} of shape {tuple(y.shape)}")
-        vectors.append(to_float(x).clone())
-        labels.append(y.to(x.device, torch.int64, copy=True))
-    return torch.cat(vectors), torch.cat(labels)
+        yield x, y
+
+
+def class_labels(owner: object, y: Tensor) -> Tensor:
+    """Return labels as int64, if they are whole numbers `(B,)`."""
+    if y.ndim != 1 or (y.is_floating_point() and not y.eq(y.long()).all()):
+        raise ValueError(
+            f"{type(owner).__name__}'s labels must be whole numbers of shape (B,), got {y.dtype} of shape "
+            f"{tuple(y.shape)}"
+        )
+    return y.long()
+
+
+def targets(owner: object, y: Tensor) -> Tensor:
+    """Return labels as float64 `(B, Q)`, if they are one or several finite numbers a sample."""
+    if y.ndim > 2 or not y.numel() or not y.isfinite().all():
+        raise ValueError(
+            f"{type(owner).__name__}'s labels must be (B,) or (B, Q) without NaN or infinity, got {tuple(y.shape)}"
+        )
+    return y.detach().double().reshape(len(y), -1)

@@ -45,15 +45,18 @@ class Examples(NamedTuple):
     repeats: float
 
 
+def are_images(data: Any) -> bool:
+    """Tell a batch or a list of images from a source of pairs (images, labels)."""
+    return isinstance(data, Tensor) or (isinstance(data, list) and bool(data) and isinstance(data[0], Tensor))
+
+
 def read_examples(data: Any, labels: Any, device: torch.device | None) -> Iterator[Examples]:
     """Make one pass over what `SlidingWindowDetector.fit` was given."""
     if isinstance(data, Iterator):
         raise TypeError(
             "a detector reads its data several times, which an iterator cannot be; pass a list or DataLoader"
         )
-    if labels is None and (
-        isinstance(data, Tensor) or (isinstance(data, list) and data and isinstance(data[0], Tensor))
-    ):
+    if labels is None and are_images(data):
         raise ValueError("a detector needs labels: 0 or 1 for each crop, or the boxes of each image")
     for item in data if labels is None else [(data, labels)]:
         if not isinstance(item, tuple | list) or len(item) != (3 if isinstance(data, Stream) else 2) or item[1] is None:

@@ -14,10 +14,12 @@ from torchfeat.core.fusion import expecting
 from torchfeat.core.layout import to_float
 from torchfeat.core.stage import Stage
 from torchfeat.descriptors.hog import HOG
+from torchfeat.detection.eigenspace import eigenspace_scores
 from torchfeat.detection.resampling import Octaves
 from torchfeat.detection.scoring import correlate, score_each
 from torchfeat.detection.training import Trainer
 from torchfeat.detection.windows import Level, Side, boxes_of, levels, map_geometry
+from torchfeat.subspace.scorer import EigenspaceScorer
 
 MAX_CANDIDATES = 20_000
 """The most windows of one image that enter non-maximum suppression."""
@@ -33,7 +35,7 @@ class SlidingWindowDetector(Stage):
             default is `HOG()`. Windows move by its stride.
         scorer: A stage from a window's features to a score, or to those of background and object, whose difference
             counts. It gets them in the order of `HOG.flatten`, or else of `Flatten`. The default is a linear `SVM`,
-            which is applied by correlation.
+            which is applied by correlation, as an `EigenspaceScorer` is.
         window: The size of the window.
         margin: The context between the window's edge and the object's box.
         dilation: Use every n-th position of the map. With `HOG(block_stride=4)`, 2 moves the usual template by 4.
@@ -176,15 +178,18 @@ class SlidingWindowDetector(Stage):
         if not isinstance(self.scorer, SVM) or self.scorer.kernel != "linear":
             raise TypeError(f"only a linear SVM has a template, but the scorer is {self.scorer!r}")
         self.scorer.check_fitted()
-        weights = self.scorer.weight[-1]
+        return self._as_maps(self.scorer.weight[-1:])[0]
+
+    def _as_maps(self, weights: Tensor) -> Tensor:
+        """Undo `vectors`."""
         rows, columns = [(side.span - 1) // self.dilation + 1 for side in self.sides]
-        if weights.shape[0] % (rows * columns):
+        if weights.shape[1] % (rows * columns):
             raise ValueError(
-                f"a window of {self.window} has {rows} x {columns} positions, which {weights.shape[0]} weights cannot "
+                f"a window of {self.window} has {rows} x {columns} positions, which {weights.shape[1]} weights cannot "
                 "fill; match the window, and give any bias apart from the weights"
             )
-        order = self.vectors(torch.arange(weights.shape[0], device=weights.device).view(1, -1, rows, columns))[0]
-        return torch.zeros_like(weights).scatter(0, order, weights).view(-1, rows, columns)
+        order = self.vectors(torch.arange(weights.shape[1], device=weights.device).view(1, -1, rows, columns))
+        return torch.zeros_like(weights).scatter(1, order.expand_as(weights), weights).unflatten(1, (-1, rows, columns))
 
     def vectors(self, windows: Tensor) -> Tensor:
         """Flatten the features `(N, D, h, w)` of windows in the order that the scorer takes."""
@@ -197,7 +202,8 @@ class SlidingWindowDetector(Stage):
             data: Images, as a batch or a list of `(C, H, W)`; or a re-iterable of pairs (images, labels).
             labels: For crops, 1 where a crop is a window on an object and 0 where it is background of any size. For
                 other images, a list with the boxes `(N, 4)` of all objects in each, or with torchvision's dictionaries
-                of `"boxes"` and, optionally, `"iscrowd"`, which marks regions to leave alone.
+                of `"boxes"` and, optionally, `"iscrowd"`, which marks regions to leave alone. An `EigenspaceScorer`
+                learns from the objects alone, so crops that are all objects need no labels.
             keep: Names of fitted parts to leave as they are.
         """
         with self._fitting([keep] if isinstance(keep, str) else keep):
@@ -217,7 +223,9 @@ class SlidingWindowDetector(Stage):
             with expecting(sum([level.size[0] ** 2 for level in pyramid]) / height**2):
                 level = octaves.view(size, (-down.padding * scale[0], -across.padding * scale[1]), scale)
                 maps = to_float(self.features(level))
-            if template is None:
+            if isinstance(scorer, EigenspaceScorer):
+                scores = eigenspace_scores(maps, scorer, self._as_maps, self.dilation)
+            elif template is None:
                 scores = score_each(maps, (down.span, across.span), self.dilation, self._score_windows)
             elif maps.shape[1] != template.shape[0]:
                 raise ValueError(

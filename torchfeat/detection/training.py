@@ -1,19 +1,20 @@
 """Training a sliding-window detector: windows on objects against background, and then against its own mistakes."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
 from torchfeat.core.fusion import expecting
-from torchfeat.core.stage import Stage, learns
+from torchfeat.core.stage import Stage, fit_part, learns
 from torchfeat.core.streams import Batch, Stream
 from torchfeat.detection.evaluation import coverage
-from torchfeat.detection.examples import Annotation, Examples, read_examples
+from torchfeat.detection.examples import Annotation, Examples, are_images, read_examples
 from torchfeat.detection.resampling import Octaves
 from torchfeat.detection.windows import boxes_of
+from torchfeat.subspace.scorer import EigenspaceScorer
 
 if TYPE_CHECKING:
     from torchfeat.detection.sliding_window import SlidingWindowDetector
@@ -34,6 +35,9 @@ class Trainer:
     """
 
     def __init__(self, detector: "SlidingWindowDetector", data: Any, labels: Any) -> None:
+        self.needs_background = not isinstance(detector.scorer, EigenspaceScorer)
+        if labels is None and not self.needs_background and are_images(data):
+            labels = [1] * len(data)
         self.detector, self.data, self.labels = detector, data, labels
         self.device = None if detector._anchor.is_cpu else detector._anchor.device
 
@@ -45,6 +49,9 @@ class Trainer:
                 Stream(lambda: (Batch(windows, None, repeats) for windows, _, repeats in self._first_windows()))
             )
         if not learns(scorer):
+            return
+        if not self.needs_background:
+            self._fit_on_objects()
             return
         objects: list[Tensor] = []
         given: list[Tensor] = []
@@ -67,6 +74,18 @@ class Trainer:
                 break
             background += mistakes
             self._fit_scorer(objects, background)
+
+    def _fit_on_objects(self) -> None:
+        sides = 2 if self.detector.mirror else 1
+        # Each window is followed by its mirror image, so that the two are held out together.
+        objects = [
+            self._describe(windows, mirror=sides == 2).unflatten(0, (sides, -1)).transpose(0, 1).flatten(0, 1)
+            for windows, kind, _ in self._first_windows()
+            if kind == "object"
+        ]
+        if not objects:
+            raise ValueError("the training data is empty of objects")
+        fit_part(self.detector.scorer, Stream.of(objects))
 
     def _first_windows(self) -> Iterator[tuple[Tensor, str, float]]:
         """Yield windows on each `"object"`, and background that is `"given"` as crops or `"drawn"` at random."""
@@ -140,8 +159,7 @@ class Trainer:
         parts = [
             (each, torch.full((len(each),), label)) for label, kind in enumerate((background, objects)) for each in kind
         ]
-        fit: Callable[[Stream], None] = self.detector.scorer._fit  # type: ignore[assignment]
-        fit(Stream.of(parts))
+        fit_part(self.detector.scorer, Stream.of(parts))
 
 
 class _Best:

@@ -4,31 +4,37 @@ A vector x becomes y = components (x - mean), and with whitening y / sqrt(explai
 N - 1, and each component has its largest entry positive, both as in scikit-learn.
 """
 
+from numbers import Integral, Real
+
+import torch
 from torch import Tensor
 
-from torchfeat.core.checks import check_bool, check_features, check_int
-from torchfeat.core.chunks import map_chunks
-from torchfeat.core.layout import from_rows, to_float, to_rows
+from torchfeat.core.checks import check_bool, check_choice, check_int, check_seed
 from torchfeat.core.numerics import linear, safe_sqrt
-from torchfeat.core.stage import Stage
 from torchfeat.core.streams import Stream
+from torchfeat.subspace.projection import Projection, check_count
 from torchfeat.subspace.solvers import principal_axes
 
 
-class PCA(Stage):
+class PCA(Projection):
     """Project the features of vectors, sets or maps onto their principal axes: `(B, D, ...)` to `(B, k, ...)`.
 
     `fit` reads its data once. Directions in which the data does not vary output 0.
 
     Args:
-        n_components: How many axes to keep. `None` keeps as many as there are samples or features.
+        n_components: How many axes to keep, or below 1 the share of the variance that they must explain, together
+            with any dropped ones. `None` keeps as many as there are samples or features.
         whiten: Give each output variance 1 on the training data.
+        drop: How many of the first axes to leave out before those that are kept. In faces, three mostly show the light.
+        solver: `"auto"` finds a few axes of a large data set by a randomised method, and `"exact"` never does.
+        seed: That of the randomised method.
         trainable: Make `mean` and `components` parameters.
 
     Attributes:
         mean: `(D,)`.
         components: `(k, D)`, orthonormal.
         explained_variance: `(k,)`, from the largest down.
+        total_variance: That of all directions together, kept or not.
 
     Example:
         >>> descriptors = torch.rand(4, 128, 7, 9)
@@ -37,60 +43,87 @@ class PCA(Stage):
         (torch.Size([4, 16, 7, 9]), torch.Size([4, 7, 9]))
     """
 
-    mean: Tensor
-    components: Tensor
     explained_variance: Tensor
+    total_variance: Tensor
 
-    def __init__(self, n_components: int | None = None, *, whiten: bool = False, trainable: bool = False) -> None:
-        super().__init__()
-        self.n_components = None if n_components is None else check_int("n_components", n_components)
+    def __init__(
+        self,
+        n_components: float | None = None,
+        *,
+        whiten: bool = False,
+        drop: int = 0,
+        solver: str = "auto",
+        seed: int = 0,
+        trainable: bool = False,
+    ) -> None:
+        super().__init__(trainable)
+        self.n_components = _check_count_or_share(n_components)
         self.whiten = check_bool("whiten", whiten)
-        self.trainable = trainable
-        self.register_fitted("mean", trainable=trainable)
-        self.register_fitted("components", trainable=trainable)
+        self.drop = check_int("drop", drop, low=0)
+        self.solver = check_choice("solver", solver, ("auto", "exact"))
+        self.seed = check_seed(seed)
         self.register_fitted("explained_variance")
+        self.register_fitted("total_variance")
 
-    def forward(self, x: Tensor) -> Tensor:
-        rows = self._rows(x, self.mean)
-        mean, axes = self.mean.to(rows.dtype), self._axes(-1 if self.whiten else 0).to(rows.dtype)
-        projected = map_chunks(lambda piece: linear(piece - mean, axes), rows, floats_each=rows.shape[1])
-        return from_rows(projected, x).to(self.result_type(x))
+    @property
+    def explained_variance_ratio(self) -> Tensor:
+        """Each component's share `(k,)` of the total variance."""
+        self.check_fitted()
+        return self.explained_variance / self.total_variance.clamp(min=torch.finfo(self.total_variance.dtype).tiny)
 
     def inverse(self, y: Tensor) -> Tensor:
         """Reconstruct `(B, D, ...)` from projections `(B, k, ...)`."""
-        rows = self._rows(y, self.explained_variance)
-        axes = self._axes(1 if self.whiten else 0).to(rows.dtype)
-        return from_rows(linear(rows, axes.T, self.mean.to(rows.dtype)), y).to(self.result_type(y))
+        return self._combine(y, self.axes(1 if self.whiten else 0), self.mean)
 
     def residual(self, x: Tensor) -> Tensor:
-        """Return the distance `(B, ...)` from each vector of `(B, D, ...)` to its reconstruction."""
-        rows = self._rows(x, self.mean)
-        mean, axes = self.mean.to(rows.dtype), self._axes(0).to(rows.dtype)
+        """Return the distance `(B, ...)` to the eigenspace: from each vector of `(B, D, ...)` to its reconstruction."""
+        axes = self.axes()
 
-        def distance(piece: Tensor) -> Tensor:
-            centered = piece - mean
-            return safe_sqrt((centered - linear(linear(centered, axes), axes.T)).square().sum(1, keepdim=True))
+        def distance(rows: Tensor) -> Tensor:
+            centered, basis = rows - self.mean.to(rows), axes.to(rows)
+            return _length(centered - linear(linear(centered, basis), basis.T))
 
-        return from_rows(map_chunks(distance, rows, floats_each=2 * rows.shape[1]), x)[:, 0]
+        return self._each_row(distance, x, axes.shape[1], floats_each=2 * axes.shape[1])[:, 0]
 
-    def _rows(self, x: Tensor, like: Tensor) -> Tensor:
+    def mahalanobis(self, x: Tensor) -> Tensor:
+        """Return the distance `(B, ...)` in the eigenspace: from each projection to the mean, in deviations."""
+        return _length(self._project(x, self.mean, self.axes(-1)))[:, 0]
+
+    def axes(self, power: int = 0) -> Tensor:
+        """Return the components times a `power` of their deviations, and 0 where there is no variance."""
         self.check_fitted()
-        check_features(self, x, like.shape[0])
-        return to_float(to_rows(x), self.working_type(x))
-
-    def _axes(self, power: int) -> Tensor:
-        """Return the components times their deviations to a `power` of -1, 0 or 1, and 0 where there is no variance."""
         varies = self.explained_variance > 0
         return self.components * (varies * self.explained_variance.where(varies, 1.0) ** (power / 2))[:, None]
 
+    def _filters(self) -> Tensor:
+        return self.axes(-1 if self.whiten else 0)
+
     def _fit(self, stream: Stream) -> None:
-        samples, mean, variances, axes, dtype = principal_axes(stream.rows())
-        kept = self.n_components or len(variances)
-        if kept > len(variances):
-            raise ValueError(
-                f"PCA can find at most {len(variances)} components in {samples} samples of {len(mean)} features, "
-                f"got n_components={kept}; ask for fewer"
-            )
+        count = self.n_components if isinstance(self.n_components, int) else None
+        wanted = count + self.drop if count else self.n_components
+        found = principal_axes(stream.rows(), wanted, self.seed if self.solver == "auto" else None)
+        data = f"{found.samples} samples of {len(found.mean)} features"
+        if len(found.axes) <= self.drop:
+            raise ValueError(f"drop={self.drop} leaves none of the {len(found.axes)} components of {data}; drop fewer")
+        self._count(count, len(found.axes) - self.drop, f"{data} after the first {self.drop}" if self.drop else data)
         self.set_fitted(
-            mean=mean.to(dtype), components=axes[:kept].to(dtype), explained_variance=variances[:kept].to(dtype)
+            mean=found.mean.to(found.dtype),
+            components=found.axes[self.drop :].to(found.dtype),
+            explained_variance=found.variances[self.drop :].to(found.dtype),
+            total_variance=found.total.to(found.dtype),
         )
+
+
+def _length(x: Tensor) -> Tensor:
+    return safe_sqrt(x.square().sum(1, keepdim=True))
+
+
+def _check_count_or_share(n_components: object) -> float | None:
+    if isinstance(n_components, Integral) or not isinstance(n_components, Real):
+        return check_count(n_components)
+    if not 0 < float(n_components) < 1:
+        raise ValueError(
+            f"n_components must be a whole number, or a share of the variance between 0 and 1, got {n_components!r}; "
+            "None keeps all"
+        )
+    return float(n_components)

@@ -1,14 +1,24 @@
-"""Principal axes of a stream of rows, by the method that suits its shape."""
+"""Principal axes of a stream of rows, by the method that suits its shape.
 
+Many short rows go into float64 moments as they come. Few long rows are held, and give their N x N Gram matrix. Where
+either matrix is large and few axes are wanted, the Lanczos method finds those alone, and needs no Gram matrix.
+"""
+
+import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from torchfeat.core.checks import check_features
-from torchfeat.core.statistics import moments
+from torchfeat.core.numerics import linear
+from torchfeat.core.statistics import gram, moments
+from torchfeat.subspace.lanczos import leading_eigenvectors
+
+_LARGE = 768
+"""A smaller matrix is decomposed whole."""
 
 
 class Spectrum(NamedTuple):
@@ -18,46 +28,135 @@ class Spectrum(NamedTuple):
     mean: Tensor
     variances: Tensor
     axes: Tensor
+    total: Tensor
+    """The variance of all directions together."""
     dtype: torch.dtype
     """The type of the rows. The rest is float64."""
 
+    def varying(self) -> "Spectrum":
+        """Leave out the axes without variance."""
+        varies = self.variances > 0
+        return self._replace(variances=self.variances[varies], axes=self.axes[varies])
 
-def principal_axes(batches: Iterator[Tensor]) -> Spectrum:
-    """Decompose batches of rows. Memory is that of the rows or of a D x D matrix, whichever is less.
 
-    Variances that rounding could explain are 0. Each axis has its largest entry positive.
+class _Request(NamedTuple):
+    """A number of axes, a share of the variance, or None for all; and the Lanczos method's seed, or None to bar it."""
+
+    wanted: float | None
+    seed: int | None
+
+    def is_few(self, size: int) -> bool:
+        return self.seed is not None and self.wanted is not None and size >= max(_LARGE, 8 * self.wanted)
+
+    def kept(self, total: Tensor, energies: Tensor) -> int:
+        if self.wanted is None or self.wanted >= 1:
+            return int(self.wanted or len(energies))
+        return int((energies.cumsum(0) < self.wanted * total).sum()) + 1
+
+
+def principal_axes(batches: Iterable[Tensor], wanted: float | None = None, seed: int | None = 0) -> Spectrum:
+    """Decompose batches of rows. Variances that rounding could explain are 0. Each axis has its largest entry positive.
+
+    Args:
+        batches: They are read once. A D x D matrix is formed only for at least D rows.
+        wanted: How many axes to return, if there are so many, or below 1 the share of the variance that they explain.
+        seed: That of the Lanczos method. None rules that method out.
     """
+    request, batches = _Request(wanted, seed), iter(batches)
     held: list[Tensor] = []
     samples = 0
     for rows in batches:
         check_features("fit", rows, held[0].shape[1] if held else None)
-        samples += len(rows)
-        if samples >= rows.shape[1]:
-            samples, mean, scatter, dtype = moments(itertools.chain(held, [rows], batches))
-            energies, axes = torch.linalg.eigh(scatter)
-            energies, axes = energies.flip(0), axes.T.flip(0)
-            break
+        samples, dimension = samples + len(rows), rows.shape[1]
+        # Four times D rows in float32 take the memory that decomposing their scatter would.
+        if samples >= (4 if request.is_few(dimension) else 1) * dimension:
+            return _of_moments(itertools.chain(held, [rows], batches), request)
         held.append(rows.clone())
-    else:
-        dtype, centered = held[0].dtype, torch.cat(held).double()
-        mean = centered.mean(0)
-        _, singular_values, axes = torch.linalg.svd(centered.sub_(mean), full_matrices=False)
-        energies = singular_values.square()
-    variances = energies / max(samples - 1, 1)
-    return Spectrum(samples, mean, _without_rounding(variances, axes, mean, dtype), _fix_signs(axes), dtype)
+    rows = torch.cat(held)
+    held.clear()
+    return _of_rows(rows, request)
 
 
-def _without_rounding(variances: Tensor, axes: Tensor, mean: Tensor, dtype: torch.dtype) -> Tensor:
-    """Zero the variances below the rounding of the stored values along each axis, or of the decomposition."""
-    weights = axes.square()
-    mean_squares = mean.square() + variances.relu() @ weights
-    of_values = torch.finfo(dtype).eps ** 2 * (weights @ mean_squares)
-    of_solver = torch.finfo(torch.float64).eps * len(mean) * variances[0]
-    return variances * (variances > of_values + of_solver)
+def fix_signs(axes: Tensor) -> Tensor:
+    """Make the largest entry of each axis `(..., D)` positive."""
+    return axes * signs(axes)
 
 
-def _fix_signs(axes: Tensor) -> Tensor:
+def signs(axes: Tensor) -> Tensor:
+    """Return the sign `(..., 1)` of each axis's largest entry."""
     # The first entry near the largest decides, so that rounding cannot flip an axis such as (1, -1).
-    sizes = axes.abs()
-    decisive = (sizes >= sizes.amax(1, keepdim=True) * (1 - 1e-6)).byte().argmax(1, keepdim=True)
-    return axes * axes.gather(1, decisive).sign()
+    sizes = axes.detach().abs()
+    decisive = (sizes >= sizes.amax(-1, keepdim=True) * (1 - 1e-6)).byte().argmax(-1, keepdim=True)
+    return axes.detach().gather(-1, decisive).sign()
+
+
+def random_rows(count: int, like: Tensor, seed: int) -> Tensor:
+    """Return `count` normal rows like those of `like`. They are drawn on the host, to be the same on every device."""
+    return torch.randn(count, like.shape[1], generator=torch.Generator().manual_seed(seed), device="cpu").to(like)
+
+
+def _of_moments(batches: Iterable[Tensor], request: _Request) -> Spectrum:
+    samples, mean, scatter, dtype = moments(batches)
+    total = scatter.trace()
+    found = _by_lanczos(lambda block: block @ scatter, scatter, total, request)
+    return _spectrum(samples, mean, *(found or _by_eigh(scatter, total, request)), total, dtype)
+
+
+def _of_rows(rows: Tensor, request: _Request) -> Spectrum:
+    """Decompose rows, and overwrite them."""
+    # Centred twice: far from the origin, the mean's own rounding is a large part of the spread.
+    rough = rows.mean(0)
+    rest = rows.sub_(rough).mean(0)
+    mean, total = rough.double() + rest, torch.linalg.vector_norm(rows.sub_(rest), dim=1).double().square().sum()
+    found = _by_lanczos(lambda block: (rows.T @ linear(rows, block)).T, rows, total, request)
+    if found is None:
+        precise = rows.double()
+        precise -= precise.mean(0)
+        is_wide = len(rows) < len(mean)
+        matrix = gram(precise.T if is_wide else precise)
+        total = matrix.trace()
+        energies, vectors = _by_eigh(matrix, total, request)
+        found = energies, _from_gram(precise, energies, vectors) if is_wide else vectors
+    return _spectrum(len(rows), mean, *found, total, rows.dtype)
+
+
+def _by_lanczos(
+    multiply: Callable[[Tensor], Tensor], matrix: Tensor, total: Tensor, request: _Request
+) -> tuple[Tensor, Tensor] | None:
+    size, wanted = min(matrix.shape), request.wanted or 0
+    if request.seed is None or not request.is_few(size):
+        return None
+    start = random_rows(16 * max(2, round(wanted / 50)) if wanted >= 1 else 48, matrix, request.seed)
+    return leading_eigenvectors(multiply, start, functools.partial(request.kept, total), size)
+
+
+def _by_eigh(matrix: Tensor, total: Tensor, request: _Request) -> tuple[Tensor, Tensor]:
+    energies, vectors = torch.linalg.eigh(matrix)
+    kept = request.kept(total, energies.flip(0))
+    return energies[-kept:].flip(0), vectors.T[-kept:].flip(0)
+
+
+def _from_gram(rows: Tensor, energies: Tensor, vectors: Tensor) -> Tensor:
+    """Turn the eigenvectors of the Gram matrix into axes. Those without variance are any that complete the rest."""
+    rank = int((energies > _solver_rounding(energies, rows.shape[1])).sum())
+    axes = vectors @ rows
+    axes[:rank] /= torch.linalg.vector_norm(axes[:rank], dim=1, keepdim=True)
+    if rank < len(axes):
+        others = random_rows(len(axes) - rank, axes, seed=0)
+        axes[rank:] = torch.linalg.qr((others - others @ axes[:rank].T @ axes[:rank]).T).Q.T
+    return axes
+
+
+def _spectrum(
+    samples: int, mean: Tensor, energies: Tensor, axes: Tensor, total: Tensor, dtype: torch.dtype
+) -> Spectrum:
+    """Zero the variances below the rounding of the stored values along each axis, or of the decomposition."""
+    variances, weights = energies / max(samples - 1, 1), axes.square()
+    mean_squares = mean.square() + variances.relu() @ weights
+    rounding = torch.finfo(dtype).eps ** 2 * (weights @ mean_squares) + _solver_rounding(variances, len(mean))
+    variances = variances.where(variances > rounding, 0.0)
+    return Spectrum(samples, mean, variances, fix_signs(axes), total / max(samples - 1, 1), dtype)
+
+
+def _solver_rounding(values: Tensor, dimension: int) -> Tensor:
+    return torch.finfo(torch.float64).eps * dimension * values[0]

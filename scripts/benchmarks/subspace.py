@@ -1,0 +1,3 @@
+"""The subspace methods."""
+
+CASES = ()

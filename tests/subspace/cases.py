@@ -1,0 +1,52 @@
+"""The subspace stages that the contract is checked on."""
+
+import torch
+
+from tests.case import COLOR, IMAGES, MAPS, SETS, VECTORS, Case
+from torchfeat import (
+    CCA,
+    ICA,
+    LDA,
+    NMF,
+    PCA,
+    Backbone,
+    BatchPCA,
+    EigenspaceScorer,
+    NearestNeighbors,
+    Normalize,
+    ParametricEigenspace,
+    Patches,
+    SubspaceAnomaly,
+)
+from torchfeat.classifiers.faces import FaceRecognizer
+
+
+class PosedCase(Case):
+    """Its labels are an object, an angle and one more parameter."""
+
+    def training(self, device="cpu", dtype=torch.float32):
+        x, labels = super().training(device, dtype)
+        views = torch.arange(30) // 3
+        return x, torch.stack([labels, views // 2 * 72, views % 2], 1).float()
+
+
+CASES = {
+    "contrast": Case(lambda _: Normalize("contrast"), VECTORS),
+    "pca_share": Case(lambda t: PCA(0.7, drop=1, trainable=t), SETS),
+    "batch_pca": Case(lambda _: BatchPCA(2), (12, 3)),
+    "batch_pca_wide": Case(lambda _: BatchPCA(2, whiten=True), (3, 12)),
+    "lda": Case(lambda t: LDA(trainable=t), MAPS),
+    "ica": Case(lambda t: ICA(3, trainable=t), MAPS),
+    "nmf": Case(lambda t: NMF(3, max_iter=10, trainable=t), SETS),
+    "cca": PosedCase(lambda t: CCA(2, periods=(None, 360, None), trainable=t), VECTORS),
+    "parametric": PosedCase(lambda t: ParametricEigenspace(PCA(6, trainable=t), periods=(360, None)), VECTORS),
+    "eigenspace_scorer": Case(lambda t: EigenspaceScorer(PCA(3, trainable=t)), VECTORS),
+    "faces": Case(lambda t: FaceRecognizer(LDA(trainable=t), NearestNeighbors(trainable=t)), VECTORS),
+    "neighbors_rejecting": Case(lambda t: NearestNeighbors(reject=0.1, trainable=t), VECTORS),
+    "anomaly": Case(lambda t: SubspaceAnomaly(Patches(4, 3), PCA(5, trainable=t)), IMAGES),
+    "backbone": Case(
+        lambda t: Backbone("squeezenet1_1", ("features.1", "features.3"), weights=None, trainable=t), COLOR
+    ),
+}
+
+EXEMPTIONS = {}
