@@ -5,8 +5,8 @@ defaults:
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
-task: train    # train, predict, train_detector or detect
-model: null    # the saved model that task=predict and task=detect use
+task: train    # train, predict, train_detector, detect or inspect
+model: null    # the saved model that task=predict, task=detect and task=inspect use
 output: null   # a new folder under runs/
 device: auto   # auto, cpu, cuda or cuda:N
 seed: 0
@@ -15,11 +15,14 @@ data:
   root: null   # crops of sample photographs
   color: gray  # gray or rgb
   format: folders   # folders, mnist or uiuc
-  pattern: null     # a regular expression with a group named label, in place of class folders
+  pattern: null     # a regular expression with a group named label, in place of class folders; it may find a pose
+  labels: null      # or a CSV file with the columns path and label, and optionally part and pose
+  exclude: null     # a regular expression for files to leave out
+  pose_scale: 1     # multiplies the poses, such as to turn the number of a view into degrees
   boxes: null       # a COCO file
   test_boxes: null  # another, to test on
   test_root: null   # the folder of its images, if that is not root
-  category: null    # what a detector is to find, if the data has several
+  category: null    # what a detector is to find, or what is inspected, if the data has several
   batch_size: 256
   skip_unreadable: false
   source: null # where an experiment's data comes from, which is shown if it is missing
@@ -27,6 +30,8 @@ data:
 split:
   train: null       # a fraction, or images a class; null takes the given folders, or else 0.8
   folds: null       # cross-validate instead
+  pose_step: null   # or train on the poses that are multiples of this
+  pose_bands: null  # or on those up to the first of these angles, and test on each band after it
   repeats: 1
   groups: null      # a regular expression; files with the same match stay on one side
   validation: null  # the share of training images to validate on; null is none, but 0.2 in a sweep
@@ -35,6 +40,10 @@ detection:
   threshold: null  # replaces a saved detector's own
   iou: 0.5         # from which a detection counts as a hit
   pictures: 20     # how many images to draw
+  window_pixels: null  # the largest area of a window that follows the training data
+
+inspection:
+  pictures: 20
 
 hydra:
   output_subdir: null

@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from torchfeat.core.checks import check_pattern
-from torchfeat.data.dataset import Dataset
+from torchfeat.data.dataset import PARTS, Dataset, Record, is_pose
 from torchfeat.data.images import ImageOnDisk, NotAnImageError, UnreadableImageError, inspect_image
+from torchfeat.data.tables import read_records
 
 log = logging.getLogger("torchfeat")
 
@@ -23,20 +24,15 @@ _PICTURES = {
 }
 """A file with one of these endings is meant as an image, so it is an error if it cannot be read."""
 
-_PARTS = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation"), "validation"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
-_NAMED_PARTS = {**_PARTS, "model": "train", "query": "test"}
-"""What a pattern or a table may call a part. As the names of folders, these two are more likely something else."""
 
-
-def read_images(root: str | os.PathLike[str], *, skip_unreadable: bool = False) -> list[ImageOnDisk]:
+def read_images(
+    root: str | os.PathLike[str], *, exclude: str | None = None, skip_unreadable: bool = False
+) -> list[ImageOnDisk]:
     """Check and list, by name, the images in and below a folder, or one image file. Linked folders are followed.
 
     Hidden files, the clutter of operating systems, and files that are not images are passed over and counted. An
-    image that cannot be read is an error, or with `skip_unreadable` a warning.
+    image that cannot be read is an error, or with `skip_unreadable` a warning. Files in whose paths the regular
+    expression `exclude` is found are not looked at.
     """
     root = Path(root).expanduser()
     if root.is_file():
@@ -44,7 +40,10 @@ def read_images(root: str | os.PathLike[str], *, skip_unreadable: bool = False) 
     if not root.is_dir():
         raise FileNotFoundError(f"there is no folder {root}")
     images, problems, passed = [], [], 0
+    unwanted = None if exclude is None else check_pattern("data.exclude", exclude)
     for name, is_clutter in _files(root, "", {root.resolve()}):
+        if unwanted and unwanted.search(unicodedata.normalize("NFC", name)):
+            continue
         path, suffix = root / name, os.path.splitext(name)[1].lower()  # noqa: PTH122
         try:
             if not is_clutter:
@@ -66,15 +65,33 @@ def read_images(root: str | os.PathLike[str], *, skip_unreadable: bool = False) 
     return images
 
 
-def read_classes(root: str | os.PathLike[str], *, pattern: str | None = None, skip_unreadable: bool = False) -> Dataset:
+def read_classes(
+    root: str | os.PathLike[str],
+    *,
+    pattern: str | None = None,
+    table: str | os.PathLike[str] | None = None,
+    exclude: str | None = None,
+    skip_unreadable: bool = False,
+) -> Dataset:
     """Read a folder with a subfolder for each class, either directly or inside `train`, `val` and `test`.
 
-    Without `test`, the `val` folder takes its place. Or let a `pattern`, a regular expression, find the group `label`
-    and optionally the group `part` in each file's path below `root`.
+    Without `test`, the `val` folder takes its place.
+
+    Args:
+        root: The folder.
+        pattern: In place of class folders, a regular expression that finds the group `label` in each file's path below
+            `root`. It may also find a `part`, and a `pose` or several named `pose_*`.
+        table: Or a CSV file with a column `path`, and columns of those names.
+        exclude: A regular expression. Images in whose paths it is found are left out.
+        skip_unreadable: Warn of an image that cannot be read, and go on.
     """
-    found = read_images(root, skip_unreadable=skip_unreadable)
+    if pattern is not None and table is not None:
+        raise ValueError("data.pattern and data.labels exclude each other; set one of them to null")
+    found = read_images(root, exclude=exclude, skip_unreadable=skip_unreadable)
     if pattern is not None:
         return _by_pattern(found, pattern)
+    if table is not None:
+        return Dataset.of_records(read_records(Path(table).expanduser(), Path(root).expanduser(), found))
     # macOS stores accents apart from their letters, and other systems do not.
     folders = [unicodedata.normalize("NFC", image.name).split("/")[:-1] for image in found]
     parts = _parts(folders)
@@ -87,8 +104,9 @@ def read_classes(root: str | os.PathLike[str], *, pattern: str | None = None, sk
     if len(used) < len(found):
         example = found[min(set(range(len(found))).difference(used))].name
         log.warning("passed over %d images outside the class folders, such as %r", len(found) - len(used), example)
-    roles = _with_a_test([parts.get(folders[index][0], "train") for index in used])
-    return Dataset.of([found[index] for index in used], [folders[index][depth] for index in used], roles)
+    return Dataset.of_records(
+        [Record(found[index], folders[index][depth], parts.get(folders[index][0], "train")) for index in used]
+    )
 
 
 def results_in(folder: Path) -> set[str]:
@@ -103,27 +121,22 @@ def summarize(problems: list[str]) -> str:
 
 def _by_pattern(images: list[ImageOnDisk], pattern: str) -> Dataset:
     expression = check_pattern("data.pattern", pattern)
-    if "label" not in expression.groupindex:
+    if not any(name == "label" or is_pose(name) for name in expression.groupindex):
         raise ValueError(f"data.pattern needs a group named label, as in (?P<label>[a-z]+)_, got {pattern!r}")
-    names, roles = [], []
+    records = []
     for image in images:
-        match = expression.search(unicodedata.normalize("NFC", image.name))
-        part = (match and match.groupdict().get("part")) or "train"
-        if not (match and match["label"] and part.lower() in _NAMED_PARTS):
-            raise ValueError(f"data.pattern is {pattern!r}, which finds no label, or no known part, in {image.name!r}")
-        names.append(match["label"])
-        roles.append(_NAMED_PARTS[part.lower()])
-    return Dataset.of(images, names, _with_a_test(roles))
-
-
-def _with_a_test(roles: list[str]) -> list[str]:
-    return roles if "test" in roles else ["test" if role == "validation" else role for role in roles]
+        if not (match := expression.search(unicodedata.normalize("NFC", image.name))):
+            raise ValueError(
+                f"data.pattern is {pattern!r}, which finds no label in {image.name!r}; data.exclude can leave that out"
+            )
+        records.append(Record.of(image, match.groupdict(), f"data.pattern, in {image.name!r},"))
+    return Dataset.of_records(records)
 
 
 def _parts(folders: list[list[str]]) -> dict[str, str]:
     """Map top folders to parts, unless they are classes: `train` may be a vehicle, beside `bus` and `car`."""
     tops = {path[0] for path in folders if path}
-    parts = {top: _PARTS[top.lower()] for top in tops if top.lower() in _PARTS}
+    parts = {top: PARTS[top.lower()] for top in tops if top.lower() in PARTS}
     has_classes = any(len(path) > 1 and parts.get(path[0]) == "train" for path in folders)
     if not has_classes and len(set(parts.values())) > 1 and len(parts) == len(tops):
         raise ValueError(f"the folders {sorted(parts)} need a subfolder for each class, as in train/cat/1.jpg")

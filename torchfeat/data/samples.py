@@ -4,6 +4,7 @@ import itertools
 from importlib import resources
 
 import numpy as np
+from torch import Tensor
 
 from torchfeat.data.dataset import Dataset, ImageInMemory
 from torchfeat.data.images import read_image
@@ -21,6 +22,11 @@ _PHOTOGRAPHS = (
 _TILE, _CROP, _CROPS_A_PART = 96, 72, 40
 
 
+def sample_photograph(file: str, color: str = "rgb") -> Tensor:
+    """Read one of the photographs that scikit-image ships."""
+    return read_image(str(resources.files("skimage") / "data" / file), color)
+
+
 def sample_crops() -> Dataset:
     """Return crops labelled by their photograph, the same each time.
 
@@ -30,7 +36,7 @@ def sample_crops() -> Dataset:
     random = np.random.default_rng(0)
     images, names, parts = [], [], []
     for file in _PHOTOGRAPHS:
-        name, pixels = file.partition(".")[0], read_image(str(resources.files("skimage") / "data" / file))
+        name, pixels = file.partition(".")[0], sample_photograph(file)
         tiles = list(itertools.product(range(pixels.shape[1] // _TILE), range(pixels.shape[2] // _TILE)))
         for shade, part in enumerate(("train", "test")):
             own = itertools.cycle([tile for tile in tiles if sum(tile) % 2 == shade])

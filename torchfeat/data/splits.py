@@ -3,12 +3,14 @@
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from torchfeat.core.checks import check_float, check_int, check_pattern
 from torchfeat.data.dataset import Dataset
+from torchfeat.data.poses import in_bands, on_grid
 
 log = logging.getLogger("torchfeat")
 
@@ -31,6 +33,8 @@ class Split(NamedTuple):
     seed: int
     validation: "Split | None" = None
     """A split that holds no test image, by which to choose among settings."""
+    subsets: tuple[tuple[str, np.ndarray], ...] = ()
+    """Named parts of the test images, each of which gets an accuracy of its own."""
 
 
 def make_splits(
@@ -41,6 +45,8 @@ def make_splits(
     repeats: int = 1,
     groups: str | None = None,
     validation: float | None = None,
+    pose_step: float | Sequence[float | None] | None = None,
+    pose_bands: Sequence[float] | None = None,
     seed: int = 0,
     strangers: bool = False,
 ) -> list[Split]:
@@ -53,11 +59,17 @@ def make_splits(
         repeats: With the data set's own parts, only the seed of the fit changes.
         groups: A regular expression. Files whose names give the same match, or the same captures, stay together.
         validation: The share of the training images to validate on, where the data set has no such part.
+        pose_step: Train on the images whose poses are multiples of this, and test on the rest.
+        pose_bands: Train on those up to the first of these angles from the pose 0, and test on each band after it.
         seed: The first seed.
         strangers: Allow test images of classes that have no training images, for a classifier that rejects.
     """
-    if train is not None and folds is not None:
-        raise ValueError("split.train and split.folds exclude each other; set one of them to null")
+    ways = {"train": train, "folds": folds, "pose_step": pose_step, "pose_bands": pose_bands}
+    if len(chosen := [name for name, value in ways.items() if value is not None]) > 1:
+        raise ValueError(f"split.{chosen[0]} and split.{chosen[1]} exclude each other; set one of them to null")
+    subsets: dict[str, np.ndarray] = {}
+    if pose_step is not None or pose_bands is not None:
+        dataset, subsets = _parted_by_pose(dataset, pose_step, pose_bands)
     group_of, everything = _groups(dataset, groups), np.arange(len(dataset.images))
     own = {part: np.flatnonzero(dataset.parts == part) for part in ("train", "validation", "test")}
     is_given = train is None and folds is None and len(own["test"]) > 0
@@ -67,7 +79,7 @@ def make_splits(
     for each in range(seed, seed + check_int("split.repeats", repeats, high=1000)):
         dealer = _Dealer(dataset, group_of, each)
         if is_given:
-            drawn = [Split(own["train"], own["test"], each)]
+            drawn = [Split(own["train"], own["test"], each, subsets=tuple(subsets.items()))]
         elif folds is None:
             drawn = [dealer.hold_out(everything, _DEFAULT_SHARE if train is None else train)]
         else:
@@ -145,6 +157,22 @@ class _Dealer:
         return Split(indices[~is_test], indices[is_test], self.seed)
 
 
+def _parted_by_pose(dataset: Dataset, step: object, edges: object) -> tuple[Dataset, dict[str, np.ndarray]]:
+    """Return the data set with new parts, of which some may be `"unused"`, and the images of each band."""
+    setting = "split.pose_step" if edges is None else "split.pose_bands"
+    if dataset.poses is None:
+        raise ValueError(f"{setting} needs poses; give data.pattern a group, or data.labels a column, named pose")
+    trained, bands = (on_grid(dataset.poses, step), {}) if edges is None else in_bands(dataset.poses, edges)
+    tested = np.any([*bands.values()], 0) if bands else ~trained
+    if not trained.any() or not tested.any():
+        raise ValueError(
+            f"{setting} leaves no image to {'test' if trained.any() else 'train'} on, where the poses go from "
+            f"{dataset.poses.min():g} to {dataset.poses.max():g}; change it, or data.pose_scale"
+        )
+    parts = np.select([trained, tested], ["train", "test"], "unused")
+    return replace(dataset, parts=parts), {name: np.flatnonzero(band) for name, band in bands.items()}
+
+
 def _groups(dataset: Dataset, pattern: str | None) -> np.ndarray:
     if pattern is None:
         return np.arange(len(dataset.images))
@@ -168,7 +196,7 @@ def _check_given(dataset: Dataset, group_of: np.ndarray, strangers: bool) -> Non
         )
     part_of: dict[int, str] = {}
     for image, group, part in zip(dataset.images, group_of, dataset.parts, strict=True):
-        if part_of.setdefault(group, part) != part:
+        if part != "unused" and part_of.setdefault(group, part) != part:
             raise ValueError(
                 f"the group of {image.name!r} has images in both {part_of[group]} and {part}; "
                 "move them, or draw a new split with split.train"

@@ -21,13 +21,14 @@ from torchfeat.data.folders import summarize
 from torchfeat.data.splits import NoValidationError
 from torchfeat.experiments import configs, console, sweeps
 from torchfeat.experiments.detectors import detect, train_detector
+from torchfeat.experiments.inspection import inspect
 from torchfeat.experiments.outputs import Output
 from torchfeat.experiments.predict import predict
 from torchfeat.experiments.train import train
 
 log = logging.getLogger("torchfeat")
 
-TASKS = {"train": train, "predict": predict, "train_detector": train_detector, "detect": detect}
+TASKS = {task.__name__: task for task in (train, predict, train_detector, detect, inspect)}
 
 _MISTAKES = (
     *(ValueError, TypeError, OSError, NotFittedError),
@@ -42,6 +43,7 @@ _EXAMPLES = """examples:
   torchfeat task=predict model=runs/a/model.safetensors data.root=~/new
   torchfeat pipeline=detector data.root=~/streets data.boxes=~/streets/cars.json output=runs/cars
   torchfeat task=detect model=runs/cars/model.safetensors data.root=~/new
+  torchfeat task=inspect data.root=~/mvtec/bottle output=runs/bottle
 """
 
 

@@ -29,6 +29,8 @@ _VERBATIM = {
     "data.test_boxes",
     "data.test_root",
     "data.pattern",
+    "data.labels",
+    "data.exclude",
     "data.category",
     "output",
     "model",
@@ -36,10 +38,14 @@ _VERBATIM = {
 }
 """Settings that are taken as typed. Hydra's grammar would reject or change many ordinary paths."""
 
+_PIPELINE_OF = {"task=train_detector": "detector", "task=inspect": "inspect"}
+"""The tasks that cannot use the default pipeline, and the one that each gets unless the user chooses."""
+
 
 def overrides(arguments: Sequence[str], folder: Path | None = None, *, sweep: bool = False) -> list[str]:
     """Turn what the user typed, and their own folder of configs, into Hydra's overrides."""
-    result = []
+    is_chosen = any(each.lstrip("+").startswith(("pipeline=", "experiment=")) for each in arguments)
+    result = [f"pipeline={name}" for task, name in _PIPELINE_OF.items() if task in arguments and not is_chosen]
     for argument in arguments:
         key, equals, value = argument.partition("=")
         if not equals and not key.startswith("~"):
@@ -47,7 +53,7 @@ def overrides(arguments: Sequence[str], folder: Path | None = None, *, sweep: bo
         if key.lstrip("+") in _VERBATIM and value != "null":
             if not value:
                 raise ValueError(f"{key} is empty; give it a value, or leave it out")
-            is_list = sweep and key in ("data.root", "model") and not Path(value).expanduser().exists()
+            is_list = sweep and key in ("data.root", "data.category", "model") and not Path(value).expanduser().exists()
             argument = f"{key}={','.join(map(_quoted, value.split(',') if is_list else [value]))}"
         try:
             OverridesParser.create().parse_overrides([argument])

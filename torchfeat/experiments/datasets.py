@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
 from omegaconf import DictConfig
 
-from torchfeat.core.checks import check_choice, check_float
+from torchfeat.core.checks import check_choice, check_float, check_seed
 from torchfeat.data import Dataset, read_classes, sample_crops
+from torchfeat.data.defects import InspectionData, read_mvtec, scratched_textures
 from torchfeat.data.mnist import read_mnist
 from torchfeat.data.scenes import Scene, crops_as_scenes, read_coco, read_uiuc_locations
 from torchfeat.data.splits import make_splits
@@ -41,10 +43,20 @@ def read_dataset(data: DictConfig) -> Dataset:
         return sample_crops()
     if check_choice("data.format", data.format, ("folders", "mnist")) == "mnist":
         return read_mnist(root)
-    dataset = read_classes(root, pattern=data.pattern, skip_unreadable=data.skip_unreadable)
+    dataset = _labelled(root, data)
+    if dataset.poses is not None:
+        return replace(dataset, poses=dataset.poses * check_float("data.pose_scale", data.pose_scale))
     if len(dataset.classes) < 2:
         raise ValueError(f"{root} has only the class {dataset.classes[0]!r}; it needs a subfolder for each of several")
     return dataset
+
+
+def read_inspection_data(config: DictConfig) -> InspectionData:
+    """Read a category in the layout of MVTec AD, or without a folder draw scratches on a sample texture."""
+    if (root := _root(config.data)) is None:
+        return scratched_textures(config.data.category or "brick", check_seed(config.seed))
+    folder = root if config.data.category is None else root / str(config.data.category)
+    return read_mvtec(folder, skip_unreadable=config.data.skip_unreadable)
 
 
 def read_detection_data(config: DictConfig) -> DetectionData:
@@ -62,7 +74,7 @@ def read_detection_data(config: DictConfig) -> DetectionData:
             located = read_uiuc_locations(root / f"TestImages{suffix}", root / f"trueLocations{suffix}.txt")
             given[name] = Trial(located, rule, one_scale=name == "single")
     elif data.boxes is None:
-        dataset = read_classes(root, pattern=data.pattern, skip_unreadable=data.skip_unreadable)
+        dataset = _labelled(root, data)
         scenes = crops_as_scenes(dataset, data.category)
     else:
         scenes = annotated(data, data.boxes, root)
@@ -103,19 +115,26 @@ def overlap_rule(config: DictConfig) -> Rule:
     return by_overlap(check_float("detection.iou", config.detection.iou, high=1))
 
 
-def suitable_window(scenes: Sequence[Scene]) -> tuple[list[int], int]:
+def suitable_window(scenes: Sequence[Scene], most_pixels: float = math.inf) -> tuple[list[int], int]:
     """Return a window and a margin. It has the typical object's proportions, and is no larger than the small ones."""
     if crops := [image.size for image, annotation in scenes if annotation is None]:
         height, width = (median(side) for side in zip(*crops, strict=True))
-        shrink = min(1, math.sqrt(2 * _WINDOW_AREA / (height * width)))
+        shrink = min(1, math.sqrt(min(2 * _WINDOW_AREA, most_pixels) / (height * width)))
         return [round(height * shrink), round(width * shrink)], 0
     sizes = [box[2:] - box[:2] for _, annotation in scenes if annotation for box in annotation.boxes]
     if not sizes:
         raise ValueError("the training images have no boxes")
     aspect = median(float(height / width) for width, height in sizes)
     area = min(max(sorted(float(size.prod()) for size in sizes)[len(sizes) // 20], 24 * 24), _WINDOW_AREA)
+    if most_pixels < math.inf:  # So small a window has no pixels to spare for context.
+        return [round(math.sqrt(min(area, most_pixels) * ratio)) for ratio in (aspect, 1 / aspect)], 0
     margin = 8
     return [8 * max(1, round(math.sqrt(area * ratio) / 8)) + 2 * margin for ratio in (aspect, 1 / aspect)], margin
+
+
+def _labelled(root: Path, data: DictConfig) -> Dataset:
+    options = {"pattern": data.pattern, "table": data.labels, "exclude": data.exclude}
+    return read_classes(root, **options, skip_unreadable=data.skip_unreadable)
 
 
 def _root(data: DictConfig) -> Path | None:

@@ -2,7 +2,7 @@
 
 import copy
 import logging
-import re
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
@@ -24,11 +24,11 @@ from torchfeat.experiments.configs import build_model
 from torchfeat.experiments.console import progress, show_table
 from torchfeat.experiments.datasets import Trial
 from torchfeat.experiments.inference import Reader, load_model
-from torchfeat.experiments.outputs import CONFIG, METRICS, MODEL, Output
+from torchfeat.experiments.outputs import CONFIG, METRICS, MODEL, PICTURES, Output, pictured
 
 log = logging.getLogger("torchfeat")
 
-DETECTIONS, CURVES, PICTURES, TEMPLATE = "detections.csv", "precision_recall", "pictures", "template.png"
+DETECTIONS, CURVES, TEMPLATE = "detections.csv", "precision_recall", "template.png"
 _RESULTS = (CONFIG, DETECTIONS, METRICS, f"{CURVES}.csv", f"{CURVES}.png", PICTURES)
 _COLUMNS = ("path", "x1", "y1", "x2", "y2", "score")
 
@@ -47,7 +47,9 @@ def train_detector(config: DictConfig, output: Output) -> dict[str, Any]:
     check_seed(config.seed)
     data = datasets.read_detection_data(config)
     if config.pipeline.get("window", 0) is None:
-        config.pipeline.window, margin = datasets.suitable_window(data.train)
+        limit = config.detection.window_pixels
+        most_pixels = math.inf if limit is None else check_int("detection.window_pixels", limit, low=16)
+        config.pipeline.window, margin = datasets.suitable_window(data.train, most_pixels)
         config.pipeline.margin = config.pipeline.margin or margin
     tested = sum(len(trial.scenes) for trial in data.tests.values())
     log.info("Training on %d images and testing on %d, on %s", len(data.train), tested, reader.device)
@@ -76,7 +78,7 @@ def detect(config: DictConfig, output: Output) -> dict[str, Any]:
         trial = Trial(datasets.annotated(config.data, truth, config.data.root), datasets.overlap_rule(config))
         output.begin(config)
         return _test(detector, {"test": trial}, reader, output, pictures, {})
-    images = read_images(str(config.data.root), skip_unreadable=reader.skip_unreadable)
+    images = read_images(str(config.data.root), exclude=config.data.exclude, skip_unreadable=reader.skip_unreadable)
     found = _find(detector, images, reader, "Detecting", weak=False)
     output.begin(config)
     results = [(Scene(images[index], Annotation.of([])), each) for index, each in found.items()]
@@ -198,12 +200,9 @@ def _draw(
     """Draw up to `count` images, evenly spread."""
     from torchfeat import viz
 
-    count = min(count, len(results))
-    for index in (number * len(results) // count for number in range(count)):
+    for index, name in pictured([scene.image.name for scene, _ in results], count).items():
         scene, found = results[index]
-        stem = re.sub(r"\W+", "_", scene.image.name.rpartition(".")[0] or scene.image.name)[-50:]
-        figure = viz.boxes(scene.image.read("rgb"), found, _truth(detector, scene).boxes)
-        output.write_figure(f"{PICTURES}/{index}_{stem}.png", figure)
+        output.write_figure(name, viz.boxes(scene.image.read("rgb"), found, _truth(detector, scene).boxes))
 
 
 def _pictures(config: DictConfig) -> int:

@@ -2,7 +2,8 @@
 
 import itertools
 import logging
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -25,6 +26,9 @@ from torchfeat.data.images import COLORS, UnreadableImageError
 from torchfeat.experiments.configs import choose_device
 from torchfeat.experiments.console import progress
 from torchfeat.experiments.outputs import MODEL
+from torchfeat.subspace.anomaly import SubspaceAnomaly
+from torchfeat.subspace.cca import CCA
+from torchfeat.subspace.parametric import ParametricEigenspace
 
 log = logging.getLogger("torchfeat")
 
@@ -32,12 +36,23 @@ _VECTORS_AT_ONCE = 256
 
 
 class Answer(NamedTuple):
-    """What a recogniser says of one image."""
+    """What a model says of one image. One that only regresses a pose has no label."""
 
-    label: int
-    score: float
-    leaning: float
+    label: int | None = None
+    score: float = math.nan
+    leaning: float = math.nan
     """The last class's score minus the first's."""
+    pose: Sequence[float] = ()
+
+    def cells(self, names: Mapping[int, str], pose_names: Sequence[str]) -> dict[str, object]:
+        """Return its columns in a table of predictions."""
+        cells: dict[str, object] = {}
+        if self.label is not None:
+            cells = {"prediction": names.get(self.label, str(self.label)), "score": round(self.score, 6)}
+        parameters = pose_names or [f"pose_{number}" for number in range(len(self.pose))]
+        return cells | {
+            f"predicted_{name}": round(value, 4) for name, value in zip(parameters, self.pose, strict=False)
+        }
 
 
 @dataclass
@@ -107,32 +122,45 @@ def load_model(config: DictConfig, kind: type[Stage]) -> Any:
 
 def recognize(model: Pipeline, images: Sequence[Image], reader: Reader, description: str) -> dict[int, Answer]:
     """Return the answer for each image that can be read, by its position and in order."""
-    classifier = check_recognizer(model)
+    last = check_recognizer(model)
     results: dict[int, Answer] = {}
     with progress(description, len(images)) as show, torch.no_grad(), job():
         for vectors, positions in _vectors(model[:-1], reader.batches(images, None, show, go_on=True)):
             with expecting(len(images) / len(vectors)):
-                labels, scores = classifier.classify(vectors)
-            chosen = classifier.classes == labels[:, None]  # A rejected image gets the score of the nearest class.
-            own = scores.masked_fill(~chosen & chosen.any(1, keepdim=True), -torch.inf).amax(1)
-            answers = map(Answer, labels.tolist(), own.tolist(), (scores[:, -1] - scores[:, 0]).tolist())
-            results.update(zip(positions, answers, strict=True))
+                results.update(zip(positions, _answers(last, vectors), strict=True))
     return dict(sorted(results.items()))
 
 
-def answer_names(classifier: Classifier, classes: Sequence[str]) -> dict[int, str]:
+def answer_names(last: Classifier | CCA, classes: Sequence[str]) -> dict[int, str]:
     """Return what result files call each label. A rejection is in brackets, which tells it from a class."""
-    if taken := classifier.rejections.keys() & range(len(classes)):
+    rejections = last.rejections if isinstance(last, Classifier) else {}
+    if taken := rejections.keys() & range(len(classes)):
         raise ValueError(f"the label {min(taken)} of a rejected image is that of a class; make it negative")
-    return dict(enumerate(classes)) | {label: f"({meaning})" for label, meaning in classifier.rejections.items()}
+    return dict(enumerate(classes)) | {label: f"({meaning})" for label, meaning in rejections.items()}
 
 
-def check_recognizer(model: object) -> Classifier:
-    """Require a pipeline that ends in a classifier, and return that."""
+def check_recognizer(model: object) -> Classifier | CCA:
+    """Require a pipeline that ends in a classifier, or in a regression of poses, and return that."""
     last = model[-1] if isinstance(model, Pipeline) and len(model) else model
-    if not isinstance(model, Pipeline) or not isinstance(last, Classifier):
-        raise TypeError(f"the model must be a Pipeline that ends in a classifier, but ends in {type(last).__name__}")
+    if not isinstance(model, Pipeline) or not isinstance(last, Classifier | CCA):
+        remedy = "; use task=inspect" if isinstance(last, SubspaceAnomaly) else ""
+        raise TypeError(
+            f"the model must be a Pipeline that ends in a classifier or a CCA, but ends in {type(last).__name__}"
+            + remedy
+        )
     return last
+
+
+def _answers(last: Classifier | CCA, vectors: Tensor) -> Iterator[Answer]:
+    if isinstance(last, CCA):
+        return (Answer(pose=pose) for pose in last.predict(vectors).tolist())
+    if isinstance(last, ParametricEigenspace):
+        labels, poses, scores = last.estimate(vectors)
+    else:
+        (labels, scores), poses = last.classify(vectors), vectors[:, :0]
+    chosen = last.classes == labels[:, None]  # A rejected image gets the score of the nearest class.
+    own = scores.masked_fill(~chosen & chosen.any(1, keepdim=True), -torch.inf).amax(1)
+    return map(Answer, labels.tolist(), own.tolist(), (scores[:, -1] - scores[:, 0]).tolist(), poses.tolist())
 
 
 def _vectors(features: Pipeline, batches: ImageBatches) -> Iterator[tuple[Tensor, list[int]]]:

@@ -5,6 +5,9 @@ from statistics import fmean, stdev
 from typing import Any
 
 import numpy as np
+import torch
+
+from torchfeat.subspace import poses
 
 
 def score_split(
@@ -35,6 +38,18 @@ def score_rejection(truth: np.ndarray, predicted: np.ndarray, known: Sequence[in
     return {name: float(each.mean()) for name, each in groups.items() if len(each)}
 
 
+def score_poses(
+    truth: np.ndarray, estimated: np.ndarray, names: Sequence[str], periods: poses.Periods
+) -> dict[str, float]:
+    """Return the median and the mean error of each parameter of `(N, P)`: in degrees if it is an angle."""
+    errors = poses.errors(torch.from_numpy(estimated), torch.from_numpy(truth), periods).numpy()
+    scores = {}
+    for name, column, period in zip(names, errors.T, poses.each_period(periods, len(names)), strict=True):
+        unit, values = ("degrees", column * 360 / period) if period else ("error", column)
+        scores |= {f"{name}_median_{unit}": float(np.median(values)), f"{name}_mean_{unit}": float(values.mean())}
+    return scores
+
+
 def area_under_roc(positives: np.ndarray, negatives: np.ndarray) -> float:
     """Return the chance that a positive scores more than a negative. A tie counts half."""
     ordered = np.sort(negatives)
@@ -44,13 +59,15 @@ def area_under_roc(positives: np.ndarray, negatives: np.ndarray) -> float:
 
 def combine(splits: Sequence[dict[str, Any]], classes: Sequence[str]) -> dict[str, Any]:
     """Return the means over splits, the sample deviation of their accuracies, and the splits themselves."""
-    accuracies = [split["accuracy"] for split in splits]
+    names = [name for name in splits[0] if all(isinstance(each.get(name), float) for each in splits)]
+    means = {name: fmean(split[name] for split in splits) for name in names}
+    if "accuracy" not in means:
+        return {**means, "splits": list(splits)}
     recalls = {name: [split["recall"][name] for split in splits if name in split["recall"]] for name in classes}
-    means = [name for name in splits[0] if all(isinstance(each.get(name), float) for each in splits)]
     return {
-        "accuracy": fmean(accuracies),
-        "accuracy_std": stdev(accuracies) if len(splits) > 1 else 0.0,
-        **{name: fmean(split[name] for split in splits) for name in means},
+        "accuracy": means["accuracy"],
+        "accuracy_std": stdev(split["accuracy"] for split in splits) if len(splits) > 1 else 0.0,
+        **means,
         "recall": {name: fmean(values) for name, values in recalls.items() if values},
         "splits": list(splits),
     }

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 log = logging.getLogger("torchfeat")
 
 CONFIG, MODEL, METRICS, PREDICTIONS = "config.yaml", "model.safetensors", "metrics.json", "predictions.csv"
+PICTURES = "pictures"
 
 
 class Output:
@@ -94,6 +95,14 @@ class Output:
         figure.savefig(content, format="png")
         (self.folder / name).parent.mkdir(exist_ok=True)
         write_atomically(self.folder / name, content.getvalue())
+
+
+def pictured(names: Sequence[str], count: int) -> dict[int, str]:
+    """Choose up to `count` of some images, evenly spread, and name the file of each one's picture."""
+    count = min(count, len(names))
+    chosen = {index: names[index] for index in (number * len(names) // count for number in range(count))}
+    stems = {index: re.sub(r"\W+", "_", name.rpartition(".")[0] or name)[-50:] for index, name in chosen.items()}
+    return {index: f"{PICTURES}/{index}_{stem}.png" for index, stem in stems.items()}
 
 
 def _as_text(value: object) -> object:

@@ -18,15 +18,15 @@ def predict(config: DictConfig, output: Output) -> dict[str, Any]:
     model = load_model(config, Pipeline)
     names = answer_names(check_recognizer(model), model.notes.get("classes", ()))
     reader = Reader.of(config, model.notes.get("color"))
-    images = read_images(str(config.data.root), skip_unreadable=reader.skip_unreadable)
+    images = read_images(str(config.data.root), exclude=config.data.exclude, skip_unreadable=reader.skip_unreadable)
     reader.try_extremes(model.to(reader.device), images)
     rows = [
-        {"path": images[index].name, "prediction": names.get(label, str(label)), "score": round(score, 6)}
-        for index, (label, score, _) in recognize(model, images, reader, "Predicting").items()
+        {"path": images[index].name, **answer.cells(names, model.notes.get("poses", ()))}
+        for index, answer in recognize(model, images, reader, "Predicting").items()
     ]
     output.begin(config)
     output.write_table(PREDICTIONS, rows)
-    counts = dict(Counter(row["prediction"] for row in rows).most_common())
+    counts = dict(Counter(row["prediction"] for row in rows if "prediction" in row).most_common())
     if counts:
         show_table([{"prediction": name, "images": count} for name, count in counts.items()])
     reader.report()

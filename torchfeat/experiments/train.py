@@ -1,12 +1,14 @@
 """`task=train`: fit a pipeline on each split of a data set, and test it."""
 
 import logging
+import re
 from typing import Any
 
 import numpy as np
 from omegaconf import DictConfig
 
 from torchfeat.core.checks import check_seed
+from torchfeat.core.classifier import Classifier
 from torchfeat.core.pipeline import Pipeline
 from torchfeat.core.saving import save
 from torchfeat.data import Dataset
@@ -14,11 +16,16 @@ from torchfeat.data.splits import Split, make_splits
 from torchfeat.experiments.configs import build_model
 from torchfeat.experiments.console import progress, show_table
 from torchfeat.experiments.datasets import read_dataset
-from torchfeat.experiments.inference import Reader, answer_names, check_recognizer, recognize
-from torchfeat.experiments.metrics import combine, score_rejection, score_split
+from torchfeat.experiments.inference import Answer, Reader, answer_names, check_recognizer, recognize
+from torchfeat.experiments.metrics import combine, score_poses, score_rejection, score_split
 from torchfeat.experiments.outputs import CONFIG, METRICS, MODEL, PREDICTIONS, Output
+from torchfeat.subspace.cca import CCA
+from torchfeat.subspace.parametric import ParametricEigenspace
+from torchfeat.subspace.poses import each_period
 
 log = logging.getLogger("torchfeat")
+
+_VALIDATED = re.compile(r"accuracy|pose.*_mean_\w+")
 
 
 def train(config: DictConfig, output: Output) -> dict[str, Any]:
@@ -26,10 +33,13 @@ def train(config: DictConfig, output: Output) -> dict[str, Any]:
     output.reserve((CONFIG, MODEL, METRICS, PREDICTIONS))
     reader, seed = Reader.of(config), check_seed(config.seed)
     unfitted = build_model(config, seed, Pipeline).to(reader.device)
-    classifier = check_recognizer(unfitted)
+    last = check_recognizer(unfitted)
     dataset = read_dataset(config.data)
-    splits = make_splits(dataset, **config.split, seed=seed, strangers=bool(classifier.rejections))
-    classifier.check_size(max(len(split.train) for split in splits))
+    _labels(last, dataset)  # To name missing poses before any work.
+    strangers = isinstance(last, CCA) or bool(last.rejections)
+    splits = make_splits(dataset, **config.split, seed=seed, strangers=strangers)
+    if isinstance(last, Classifier):
+        last.check_size(max(len(split.train) for split in splits))
     reader.try_extremes(unfitted, dataset.images)
     sizes = len(splits[0].train), len(splits[0].test), len(dataset.classes)
     log.info("Training on %d images and testing on %d, in %d classes, on %s", *sizes, reader.device)
@@ -40,12 +50,14 @@ def train(config: DictConfig, output: Output) -> dict[str, Any]:
         model = _fit(config, dataset, split, reader, f"Training{step}")
         if number == 0:  # Saved at once, so that no later failure loses it.
             output.begin(config)
-            save(model, output.folder / MODEL, {"classes": list(dataset.classes), "color": reader.color})
+            notes = {"classes": list(dataset.classes), "poses": list(dataset.pose_names), "color": reader.color}
+            save(model, output.folder / MODEL, notes)
         score, predictions = _test(model, dataset, split, reader, f"Testing{step}")
         if (inner := split.validation) is not None:
             if len(inner.train) < len(split.train):
                 model = _fit(config, dataset, inner, reader, f"Training for validation{step}")
-            score["validation_accuracy"] = _test(model, dataset, inner, reader, f"Validating{step}")[0]["accuracy"]
+            validation = _test(model, dataset, inner, reader, f"Validating{step}")[0]
+            score |= {f"validation_{name}": validation[name] for name in validation if _VALIDATED.fullmatch(name)}
         scores.append({"seed": split.seed, "train_images": len(split.train), **score})
         rows += [{**row, "split": number} for row in predictions]
 
@@ -61,41 +73,86 @@ def _fit(config: DictConfig, dataset: Dataset, split: Split, reader: Reader, des
     model = build_model(config, split.seed, Pipeline).to(reader.device).eval()
     images = [dataset.images[index] for index in split.train]
     with progress(description, len(images)) as show:
-        return model.fit(reader.batches(images, dataset.labels[split.train], show, go_on=False))
+        labels = _labels(check_recognizer(model), dataset)[split.train]
+        return model.fit(reader.batches(images, labels, show, go_on=False))
+
+
+def _labels(last: Classifier | CCA, dataset: Dataset) -> np.ndarray:
+    """Return what the last stage learns from: classes, poses, or both."""
+    if not isinstance(last, CCA | ParametricEigenspace):
+        return dataset.labels
+    if dataset.poses is None:
+        raise ValueError(
+            f"a {type(last).__name__} needs poses; give data.pattern a group, or data.labels a column, named pose"
+        )
+    each_period(last.periods, len(dataset.pose_names))
+    return dataset.poses if isinstance(last, CCA) else np.column_stack([dataset.labels, dataset.poses])
 
 
 def _test(
     model: Pipeline, dataset: Dataset, split: Split, reader: Reader, description: str
 ) -> tuple[dict[str, Any], list[dict[str, Any]]]:
-    images, truth, classes = (
-        [dataset.images[index] for index in split.test],
-        dataset.labels[split.test],
-        dataset.classes,
+    last, results = (
+        check_recognizer(model),
+        recognize(model, [dataset.images[i] for i in split.test], reader, description),
     )
-    classifier, results = check_recognizer(model), recognize(model, images, reader, description)
-    names, known = answer_names(classifier, classes), classifier.classes.tolist()
     if not results:
         raise ValueError(f"no test image can be read: {next(iter(reader.failures))}")
+    tested, answers, names = split.test[list(results)], list(results.values()), answer_names(last, dataset.classes)
     rows = [
         {
-            "path": images[index].name,
-            "label": classes[truth[index]],
-            "prediction": names[label],
-            "score": round(score, 6),
+            "path": dataset.images[index].name,
+            **_truth(dataset, index, answer),
+            **answer.cells(names, dataset.pose_names),
         }
-        for index, (label, score, _) in results.items()
+        for index, answer in zip(tested, answers, strict=True)
     ]
-    predicted, _, leanings = map(np.array, zip(*results.values(), strict=True))
-    truth = truth[list(results)]
-    scores = {"test_images": len(results), **score_split(truth, predicted, leanings, classes, known)}
-    return scores | (score_rejection(truth, predicted, known) if classifier.rejections else {}), rows
+    scores: dict[str, Any] = {"test_images": len(tested)}
+    if isinstance(last, Classifier):
+        scores |= _recognition(last, dataset, split, tested, answers)
+    if isinstance(last, CCA | ParametricEigenspace) and dataset.poses is not None:
+        estimated = np.array([answer.pose for answer in answers])
+        scores |= score_poses(dataset.poses[tested], estimated, dataset.pose_names, last.periods)
+    return scores, rows
+
+
+def _truth(dataset: Dataset, index: int, answer: Answer) -> dict[str, object]:
+    """Return the true values of what the model has answered."""
+    cells: dict[str, object] = {} if answer.label is None else {"label": dataset.classes[dataset.labels[index]]}
+    if answer.pose and dataset.poses is not None:
+        cells.update(zip(dataset.pose_names, dataset.poses[index].tolist(), strict=True))
+    return cells
+
+
+def _recognition(
+    classifier: Classifier, dataset: Dataset, split: Split, tested: np.ndarray, answers: list[Answer]
+) -> dict[str, Any]:
+    truth, known = dataset.labels[tested], classifier.classes.tolist()
+    predicted, leanings = np.array([each.label for each in answers]), np.array([each.leaning for each in answers])
+    scores = score_split(truth, predicted, leanings, dataset.classes, known)
+    for name, members in split.subsets:
+        if (some := np.isin(tested, members)).any():
+            within = score_split(truth[some], predicted[some], leanings[some], dataset.classes, known)
+            scores[f"accuracy_{name}"] = within["accuracy"]
+    return scores | (score_rejection(truth, predicted, known) if classifier.rejections else {})
 
 
 def _show(metrics: dict[str, Any]) -> None:
+    if "accuracy" in metrics:
+        _show_recognition(metrics)
+    for name, value in metrics.items():
+        if name.startswith("pose"):
+            print(f"{name.replace('_degrees', '_error_in_degrees').replace('_', ' ').capitalize()}: {value:.3g}")
+
+
+def _show_recognition(metrics: dict[str, Any]) -> None:
     show_table([{"class": name, "recall": recall} for name, recall in metrics["recall"].items()])
     count = len(metrics["splits"])
     spread = f" ± {metrics['accuracy_std']:.1%} over {count} splits" if count > 1 else ""
     print(f"Accuracy, as the mean over classes: {metrics['accuracy']:.1%}{spread}")
+    for name in metrics:
+        if band := re.fullmatch(r"accuracy_([\d.]+)_([\d.]+)", name):
+            print(f"From {band[1]} to {band[2]} degrees: {metrics[name]:.1%}")
     if "auc" in metrics:
         print(f"Area under the ROC curve: {metrics['auc']:.4f}")
     if "rejected" in metrics:

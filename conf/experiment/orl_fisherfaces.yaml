@@ -1,0 +1,16 @@
+# @package _global_
+# Fisherfaces (Belhumeur, Hespanha and Kriegman 1997), on ten random splits of each person's images into halves.
+defaults:
+  - override /pipeline: subspace
+
+classifier:
+  measure: cosine
+
+split:
+  train: 5
+  repeats: 10
+
+data:
+  source: >-
+    It uses the ORL database of faces (Olivetti Research Laboratory; Samaria and Harter 1994): a folder for each of 40
+    people, s1 to s40, with ten images in each.

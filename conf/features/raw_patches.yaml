@@ -1,0 +1,3 @@
+_target_: torchfeat.Patches
+size: 8
+step: 2

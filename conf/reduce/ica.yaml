@@ -1,0 +1,3 @@
+_target_: torchfeat.ICA
+n_components: 32
+seed: ${seed}

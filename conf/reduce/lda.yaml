@@ -1,0 +1,3 @@
+_target_: torchfeat.LDA
+n_components: null  # one fewer than the classes
+shrinkage: null
