@@ -1,19 +1,27 @@
 """The stages that the contract is checked on, and the table of exemptions."""
 
-from collections.abc import Callable
-from typing import NamedTuple
-
 import torch
 
+from tests.case import COLOR, IMAGES, MAPS, SETS, VECTORS, Case
+from tests.subspace import cases as subspace
 from torchfeat import (
+    GIST,
     HOG,
     PCA,
     SVM,
+    YC1C2,
+    BackProjection,
     BagOfWords,
+    Chromaticity,
     Concat,
     DenseSIFT,
+    FilterBank,
     Flatten,
+    GaussianDerivatives,
+    Grayscale,
     HardAssignment,
+    Histogram,
+    HistogramLoss,
     HOGCells,
     KernelMap,
     KMeans,
@@ -27,25 +35,8 @@ from torchfeat import (
     SpatialPyramid,
     Stage,
 )
-
-IMAGES, COLOR, MAPS, SETS, VECTORS = (1, 22, 26), (3, 22, 26), (12, 5, 6), (12, 9), (12,)
-
-
-class Case(NamedTuple):
-    """How to build a stage, and the shape of one sample. `build` gets the value for any `trainable` argument."""
-
-    build: Callable
-    shape: tuple[int, ...]
-    classes: int = 3
-
-    def inputs(self, count=5, device="cpu", dtype=torch.float32, seed=1):
-        return torch.rand(count, *self.shape, generator=torch.Generator().manual_seed(seed)).to(device, dtype)
-
-    def training(self, device="cpu", dtype=torch.float32):
-        return self.inputs(30, device, dtype, seed=2), torch.arange(30) % self.classes
-
-    def fitted(self, device="cpu", dtype=torch.float32, trainable=False):
-        return self.build(trainable).to(device, dtype).fit(*self.training(device, dtype))
+from torchfeat.core.checks import check_features
+from torchfeat.core.layout import to_float
 
 
 def whole_chain(trainable):
@@ -64,6 +55,32 @@ class Joined(Stage):
         return torch.cat([each.flatten(1) for each in maps], 1)
 
 
+class AgainstItsSquare(Stage):
+    """Gives a loss the second input that it needs."""
+
+    def __init__(self, loss):
+        super().__init__()
+        self.loss = loss
+
+    def forward(self, x):
+        check_features(self, x)
+        return self.loss(x, to_float(x).square())[:, None]
+
+    def _fit(self, stream):
+        self.loss._fit(stream)
+
+
+def loss(histogram, measure):
+    return AgainstItsSquare(HistogramLoss(histogram, measure, reduction="none"))
+
+
+def kernels(*shape):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(0)) / shape[1]
+
+
+EVERY_DERIVATIVE = ["smoothed", "dx", "dy", "dxx", "dxy", "dyy", "magnitude", "laplacian"]
+
+
 def detector(scorer):
     features = HOG(4, bins=4, interpolate_space=False)
     options = {"min_scale": 0.9, "scale_step": 1.3, "mining_rounds": 1}
@@ -79,6 +96,24 @@ CASES = {
     "standardize": Case(lambda t: Normalize("standardize", trainable=t), MAPS),
     "concat": Case(lambda t: Concat(PCA(3, trainable=t), more=KMeans(4, trainable=t)), MAPS),
     "pipeline": Case(whole_chain, IMAGES),
+    "gray": Case(lambda _: Grayscale(), COLOR),
+    "yc1c2": Case(lambda _: YC1C2(), COLOR),
+    "chromaticity": Case(lambda _: Chromaticity(), COLOR),
+    "derivatives": Case(lambda _: GaussianDerivatives(["magnitude", "dxy"], [0.5, 9], step=2), COLOR),
+    "derivatives_steered": Case(
+        lambda _: GaussianDerivatives(EVERY_DERIVATIVE, 0.5, color="separate", steer=True), (2, 5, 6)
+    ),
+    "direction": Case(lambda _: GaussianDerivatives("direction", 0.5), (1, 5, 6)),
+    "bank_direct": Case(lambda t: FilterBank(kernels(4, 3, 2), "energy", color="separate", trainable=t), COLOR),
+    "bank_mr8": Case(lambda t: FilterBank("mr8", standardize=True, contrast=0.03, step=3, trainable=t), IMAGES),
+    "gist": Case(lambda _: GIST(16, 2, 4, (2, 3)), COLOR),
+    "histogram": Case(lambda t: Histogram([3, 4, 2], grid=2, circular=[True, False, False], trainable=t), COLOR),
+    "histogram_gaussian": Case(lambda t: Histogram(5, None, "gaussian", group=2, sigma=0.4, trainable=t), SETS),
+    "histogram_hard": Case(lambda _: Histogram(4, (0.1, 0.9), "hard", group=3, outside="drop"), MAPS),
+    "histogram_loss": Case(lambda t: loss(Histogram(6, (-0.2, 0.9), group=1, trainable=t), "emd"), (2, 9)),
+    "histogram_loss_joint": Case(lambda _: loss(Histogram(3, None, "gaussian", grid=(1, 2)), "jeffreys"), (2, 5, 6)),
+    "back_projection": Case(lambda t: BackProjection(Histogram(3, None, trainable=t)), (2, 5, 6), classes=2),
+    "back_projection_image": Case(lambda _: BackProjection(Histogram(4), "image"), (2, 9)),
     "sift": Case(lambda _: DenseSIFT(4, 4), COLOR),
     "sift_scales": Case(lambda _: DenseSIFT([2, 3], 5, root=True), IMAGES),
     "hog": Case(lambda _: HOG(4), COLOR),
@@ -109,9 +144,13 @@ CASES = {
     "svm_rbf": Case(lambda t: SVM("rbf", trainable=t), VECTORS),
     "neighbors": Case(lambda t: NearestNeighbors(3, trainable=t), VECTORS),
     "neighbors_l1": Case(lambda t: NearestNeighbors(measure="l1", trainable=t), VECTORS),
+    "neighbors_hellinger": Case(lambda t: NearestNeighbors(measure="hellinger", trainable=t), VECTORS),
+    **subspace.CASES,
 }
 
 EXEMPTIONS = {
     ("hard", "gradient"): "a hard assignment is constant wherever it is continuous",
     ("hog_maskfeat", "integers"): "sums of scaled integers round, so a direction on a bin's edge can change sides",
+    ("histogram_hard", "gradient"): "a hard vote is constant wherever it is continuous",
+    **subspace.EXEMPTIONS,
 }

@@ -1,6 +1,7 @@
 """The functions behind the stages. Each is defined beside the module that wraps it."""
 
-from torchfeat.distances.measures import pairwise
+from torchfeat.distances.measures import paired, pairwise
 from torchfeat.distances.search import nearest
+from torchfeat.filters.kernels import gabor_kernels
 
-__all__ = ["nearest", "pairwise"]
+__all__ = ["gabor_kernels", "nearest", "paired", "pairwise"]

@@ -5,7 +5,7 @@ import sys
 
 import torch
 
-from benchmarks import gradients, program, words
+from benchmarks import gradients, histograms, program, subspace, words
 from benchmarks.harness import Row
 
 CASES = {
@@ -13,6 +13,8 @@ CASES = {
     for case in (
         *(words.sift, words.sift_kornia, words.kmeans, words.search, words.pipeline, program.scene15),
         *(gradients.hog, gradients.hog_skimage, gradients.hog_backward, gradients.detection),
+        *(histograms.filters, histograms.derivatives, histograms.hard, histograms.soft, histograms.measures),
+        *subspace.CASES,
     )
 }
 

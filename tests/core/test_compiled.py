@@ -6,7 +6,7 @@ import torch
 from torch.testing import assert_close
 
 import torchfeat
-from torchfeat import HOG, DenseSIFT
+from torchfeat import HOG, DenseSIFT, GaussianDerivatives, Histogram
 from torchfeat.descriptors.block_norms import felzenszwalb_features
 from torchfeat.detection.resampling import Octaves
 from torchfeat.distances.search import squared_distances_to
@@ -25,6 +25,8 @@ FUSED = {
     "hog": (HOG(), [[(3, 1, 61, 90)], [(1, 1, 24, 16)], [(1, 1, 200, 23)]]),
     "felzenszwalb": (lambda x: felzenszwalb_features(x, epsilon=0.01, clip=0.2), [[(2, 4, 9, 13)], [(1, 4, 1, 1)]]),
     "resampling": (lambda x: Octaves(x).view((9, 21), (-3, 1), (1.3, 2.5)), [[(2, 1, 30, 41)], [(1, 1, 1, 2)]]),
+    "derivatives": (GaussianDerivatives(["magnitude", "dxy"], 0.5), [[(3, 1, 61, 90)], [(1, 1, 1, 3)]]),
+    "gaussian_votes": (Histogram(5, kernel="gaussian"), [[(3, 2, 90)], [(1, 1, 2)]]),
     "l1": (lambda a, b: pairwise(a, b, "l1"), PAIRS),
     "distances_to": (three_nearest, PAIRS),
 }

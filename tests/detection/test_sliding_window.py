@@ -9,7 +9,7 @@ from skimage import data
 from torch.testing import assert_close
 from torchvision.ops import box_iou
 
-import torchfeat
+from tests.kernels import with_kernels
 from tests.scenes import rings, training_scenes
 from torchfeat import (
     HOG,
@@ -173,15 +173,11 @@ def test_mistakes_are_named(call, message):
 )
 def test_the_kernels_equal_their_torch_forms(threads, count, rows, columns, dilation, spare, scale):
     maps = torch.rand(count, 3, rows * dilation + spare, columns * dilation + spare)
-    template, before = torch.randn(3, rows, columns), torch.get_num_threads()
+    template = torch.randn(3, rows, columns)
 
     def both():
         return correlate(maps, template, dilation), Octaves(maps).view((rows, spare + 1), (-2.5, 1), (scale, scale))
 
     expected = both()
-    torch.set_num_threads(threads)
-    try:
-        with torchfeat.fusion("on"):
-            assert_close(both(), expected, atol=2e-5, rtol=1e-5)
-    finally:
-        torch.set_num_threads(before)
+    with with_kernels(threads):
+        assert_close(both(), expected, atol=2e-5, rtol=1e-5)

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from sklearn.metrics import pairwise as peer
 from torch.testing import assert_close
 
-import torchfeat
+from tests.kernels import with_kernels
 from tests.memory import largest_tensor
 from torchfeat.distances import search
 from torchfeat.functional import nearest, pairwise
@@ -59,15 +59,10 @@ def test_nothing_cancels_far_from_the_origin(device, rows, features):
 
 @given(sizes, st.integers(12, 200), st.integers(2, 12), st.sampled_from([1, 2]), st.sampled_from([2, 1000]))
 def test_the_kernel_finds_what_topk_does(n, m, k, threads, values):
-    scores, before = torch.randint(-values, values, (n, m)).float(), torch.get_num_threads()
-    torch.set_num_threads(threads)
-    try:
-        with torchfeat.fusion("on"):
-            found = search._smallest(scores.clone(), k)
-            assert search._smallest(scores * torch.nan, k).max() < m
-        assert torch.get_num_threads() == threads
-    finally:
-        torch.set_num_threads(before)
+    scores = torch.randint(-values, values, (n, m)).float()
+    with with_kernels(threads):
+        found = search._smallest(scores.clone(), k)
+        assert search._smallest(scores * torch.nan, k).max() < m
     assert scores.gather(1, found).equal(scores.topk(k, largest=False).values)
     assert found.sort(1).values.diff(dim=1).all()
 

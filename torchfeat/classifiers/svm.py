@@ -18,7 +18,8 @@ from torchfeat.core.classifier import Classifier
 from torchfeat.core.layout import to_float
 from torchfeat.core.numerics import linear
 from torchfeat.core.streams import Stream
-from torchfeat.distances.measures import MEASURES, squared_euclidean
+from torchfeat.distances.pairing import squared_euclidean
+from torchfeat.distances.termwise import summed
 
 MAX_KERNEL_SAMPLES = 25_000
 """The kernel matrix of this many takes 5 GB."""
@@ -27,9 +28,9 @@ _C_A_VARIANCE = 4.0
 
 # Terms of a kernel that depend on one vector alone cancel in the solver, so minus a distance serves as an additive one.
 _DISTANCES = {
-    "intersection": lambda a, b: MEASURES["l1"](a, b) / 2,
-    "additive_chi2": MEASURES["chi2"],
-    "chi2": MEASURES["chi2"],
+    "intersection": lambda a, b: summed(a, b, "l1") / 2,
+    "additive_chi2": lambda a, b: summed(a, b, "chi2"),
+    "chi2": lambda a, b: summed(a, b, "chi2"),
     "rbf": squared_euclidean,
 }
 _EXPONENTIAL = ("chi2", "rbf")

@@ -2,11 +2,14 @@
 
 import math
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from numbers import Integral, Real
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
+
+T = TypeVar("T")
 
 
 class NotFittedError(RuntimeError):
@@ -25,6 +28,15 @@ def check_ints(name: str, values: object, low: int = 1, high: int = 2**31 - 1) -
     if isinstance(values, str) or not isinstance(values, Sequence) or not values:
         raise ValueError(f"{name} must be a non-empty list of whole numbers, got {values!r}")
     return tuple(check_int(f"each of {name}", value, low, high) for value in values)
+
+
+def check_list(name: str, values: object, check: Callable[..., T], **limits: Any) -> tuple[T, ...]:
+    """Return one value, or a non-empty sequence of them, as a tuple of values that pass `check`."""
+    if isinstance(values, str) or not isinstance(values, Sequence):
+        return (check(name, values, **limits),)
+    if not values:
+        raise ValueError(f"{name} must be one value or a list of them, got an empty list")
+    return tuple(check(f"each of {name}", value, **limits) for value in values)
 
 
 def check_pair(name: str, value: object, high: int, low: int = 1) -> tuple[int, int]:

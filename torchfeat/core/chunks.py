@@ -1,7 +1,7 @@
 """Cutting work into pieces that suit the device: cache-sized on a CPU, large on a GPU."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -45,7 +45,7 @@ def map_chunks(function: Callable[..., Tensor], *tensors: Tensor, floats_each: i
         if first.requires_grad or is_transformed(first):
             return torch.cat([first, *results])
         # Copying each piece out as it comes lets the next one reuse its memory, which is in cache.
-        joined = _empty((len(first) * count // length, *first.shape[1:]), first)
+        joined = empty((len(first) * count // length, *first.shape[1:]), first)
         places = iter(joined.split(len(first)))
         next(places).copy_(first)
         for place, result in zip(places, results, strict=True):
@@ -53,7 +53,23 @@ def map_chunks(function: Callable[..., Tensor], *tensors: Tensor, floats_each: i
         return joined
 
 
-def _empty(shape: tuple[int, ...], like: Tensor) -> Tensor:
+def in_parts(
+    make: Callable[[int, Tensor | None], Tensor], sizes: Sequence[int], dim: int, out: Tensor | None
+) -> Tensor:
+    """Join `make(index, place)` along `dim`. With `out`, each part fills its place in it, and nothing is copied.
+
+    These nest, so that a large result is written only once. A call that needs a gradient passes no `out`.
+    """
+    if out is None:
+        parts = [make(index, None) for index in range(len(sizes))]
+        return parts[0] if len(parts) == 1 else torch.cat(parts, dim)
+    for index, place in enumerate(out.split(list(sizes), dim)):
+        make(index, place)
+    return out
+
+
+def empty(shape: tuple[int, ...], like: Tensor) -> Tensor:
+    """Return `like.new_empty(shape)`, in memory that is quick to fill."""
     size = math.prod(shape) * like.itemsize
     if size < _FRESH_BYTES or not like.is_cpu:
         return like.new_empty(shape)

@@ -43,4 +43,9 @@ class Resize(Stage):
     def forward(self, images: Tensor) -> Tensor:
         check_images(self, images)
         pixels = to_float(images, self.working_type(images))
-        return F.interpolate(pixels, self.size, mode="bilinear", antialias=True).to(self.result_type(images))
+        return resize(pixels, self.size).to(self.result_type(images))
+
+
+def resize(pixels: Tensor, size: tuple[int, int]) -> Tensor:
+    """Do what `Resize` does, to floating point pixels."""
+    return F.interpolate(pixels, size, mode="bilinear", antialias=True)

@@ -46,7 +46,7 @@ def _intensities(values: Tensor, intensity: str, blur: tuple[float, ...]) -> Ten
         values = (values.relu() + 1 / 255).log()
     elif intensity == "sqrt":  # A straight line through zero, where the root's slope has no bound.
         values = _exact_root(values.abs().clamp(min=_DARK)) * (values * (1 / _DARK)).clamp(-1, 1)
-    return smooth(smooth(values, blur, 2, "replicate"), blur, 3, "replicate") if blur else values
+    return smooth(smooth(values, blur, -2, "replicate"), blur, -1, "replicate") if blur else values
 
 
 def _exact_root(values: Tensor) -> Tensor:
@@ -59,7 +59,7 @@ def _exact_root(values: Tensor) -> Tensor:
 def _gradients(values: Tensor, kind: str) -> tuple[Tensor, Tensor]:
     dx, dy = differences(values, inside=1.0, border=0.0)
     if kind == "sobel":
-        return smooth(dx, (1, 2, 1), 2, "reflect"), smooth(dy, (1, 2, 1), 3, "reflect")
+        return smooth(dx, (1, 2, 1), -2, "reflect"), smooth(dy, (1, 2, 1), -1, "reflect")
     if kind == "interior":
         height, width = values.shape[2:]
         return dx * border_gains(height, 1.0, 0.0, dx)[:, None], dy * border_gains(width, 1.0, 0.0, dy)

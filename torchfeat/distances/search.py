@@ -1,5 +1,9 @@
 """The exact nearest-neighbour search behind k-means, the encoders and the classifier."""
 
+import functools
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -18,40 +22,42 @@ _FEW_FEATURES = 8
 _FEW_NEIGHBORS = 12
 
 
-def nearest(queries: Tensor, references: Tensor, k: int = 1, measure: str = "euclidean") -> Tensor:
+def nearest(queries: Tensor, references: Tensor, k: int = 1, measure: str = "euclidean", **options: Any) -> Tensor:
     """Return the indices `(N, k)` of the `k` of `(M, D)` that are nearest to each of `(N, D)`, the nearest first.
 
-    Only a cache-sized piece of the N x M distances exists at any time.
+    It takes the measures and options of `pairwise`. Only a piece of the N x M distances exists at any time.
 
     Example:
         >>> torchfeat.functional.nearest(torch.tensor([[0.9]]), torch.tensor([[0.0], [1.0], [5.0]]), k=2)
         tensor([[1, 0]])
     """
-    pairwise(queries[:0], references[:1], measure)  # For its checks.
+    pairwise(queries[:0], references[:1], measure, **options)  # For its checks.
     if not 1 <= k <= references.shape[0]:
         raise ValueError(f"k must be from 1 to the number of references, {references.shape[0]}, got {k}")
-    return search(queries, references, k, measure)
+    return search(queries, references, k, measure, **options)
 
 
-def search(queries: Tensor, references: Tensor, k: int = 1, measure: str = "euclidean") -> Tensor:
+def search(queries: Tensor, references: Tensor, k: int = 1, measure: str = "euclidean", **options: Any) -> Tensor:
     """Do what `nearest` does, for inputs that are known to be right."""
     queries, references = queries.detach(), references.detach()
-    if measure not in ("euclidean", "cosine"):
-        return map_chunks(
-            lambda rows: _smallest(pairwise(rows, references, measure), k), queries, floats_each=references.shape[0]
-        )
     dtype = torch.promote_types(torch.promote_types(queries.dtype, references.dtype), torch.float32)
-    dtype = torch.float64 if queries.shape[1] <= _FEW_FEATURES else dtype
-    weight, bias = _ranking(references.to(dtype), measure)
-    blocks = list(zip(weight.split(_BLOCK), bias.split(_BLOCK), strict=True))
+    blocks: list[Callable[[Tensor], Tensor]]
+    if measure in ("euclidean", "cosine"):
+        dtype = torch.float64 if queries.shape[1] <= _FEW_FEATURES else dtype
+        weights, biases = (each.split(_BLOCK) for each in _ranking(references.to(dtype), measure))
+        blocks = [functools.partial(linear, weight=w, bias=b) for w, b in zip(weights, biases, strict=True)]
+    else:
+        blocks = [
+            functools.partial(pairwise, b=b.to(dtype), measure=measure, **options) for b in references.split(_BLOCK)
+        ]
 
     def among_all(rows: Tensor) -> Tensor:
         rows = rows.to(dtype)
         if len(blocks) == 1:
-            return _smallest(linear(rows, weight, bias), k)
+            return _smallest(blocks[0](rows), k)
         scores, indices = [], []
         for number, block in enumerate(blocks):
-            every = linear(rows, *block)
+            every = block(rows)
             best = _smallest(every.clone() if k > 1 else every, min(k, every.shape[1]))
             scores.append(every.gather(1, best))
             indices.append(best + number * _BLOCK)

@@ -21,7 +21,8 @@ def _chi_square(a: Tensor, b: Tensor) -> Tensor:
     return difference * (difference / ((2 * a.abs() + 1e-18) + (2 * b.abs() + 1e-18)))
 
 
-def _term(name: str) -> Callable[[Tensor, Tensor], Tensor]:
+def term_named(name: str) -> Callable[[Tensor, Tensor], Tensor]:
+    """Return the term `"l1"` or `"chi2"`."""
     return {"l1": _absolute, "chi2": _chi_square}[name]
 
 
@@ -44,11 +45,11 @@ def summed(a: Tensor, b: Tensor, term: str) -> Tensor:
 def _summed(groups: Tensor, b: Tensor, *, term: str) -> Tensor:
     if torch.compiler.is_compiling():
         # Separate sums share one loop, in which their additions overlap and each value of `b` is loaded once.
-        sums = [_term(term)(rows, b[:, None]).sum(2) for rows in groups.unbind(1)]
+        sums = [term_named(term)(rows, b[:, None]).sum(2) for rows in groups.unbind(1)]
         return materialize(torch.stack(sums)).permute(2, 0, 1)
 
     def block(some: Tensor, groups: Tensor) -> Tensor:
-        return _term(term)(groups[:, :, None], some).sum(3)
+        return term_named(term)(groups[:, :, None], some).sum(3)
 
     return torch.cat(
         [recomputed(block, some, groups) for some in b.split(chunk_length(4 * groups.numel(), b.device))], 2

@@ -1,12 +1,19 @@
 """Colour conversion."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
+from torchfeat.core.checks import check_float, check_images, check_list
 from torchfeat.core.layout import to_float
+from torchfeat.core.stage import Stage
 
 _LUMA = (0.299, 0.587, 0.114)
 """The weights of ITU-R BT.601, which OpenCV and Pillow use too."""
+
+_BLACK = 1e-6
+"""A sum of channels below this has no colour. It is a fifteenth of one step of a 16-bit image."""
 
 
 def check_gray_or_rgb(images: Tensor) -> None:
@@ -26,3 +33,64 @@ def to_gray(images: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
         return pixels
     red, green, blue = pixels.split(1, 1)
     return (red * _LUMA[0]).add(green, alpha=_LUMA[1]).add(blue, alpha=_LUMA[2])
+
+
+class Grayscale(Stage):
+    """Turn RGB into luma `(B, 1, H, W)`, as 0.299 R + 0.587 G + 0.114 B. Grey images pass unchanged.
+
+    Example:
+        >>> Grayscale()(torch.tensor([1.0, 0.0, 0.0]).view(1, 3, 1, 1))
+        tensor([[[[0.2990]]]])
+    """
+
+    def forward(self, images: Tensor) -> Tensor:
+        check_images(self, images)
+        return to_gray(images, self.working_type(images)).to(self.result_type(images))
+
+
+class YC1C2(Stage):
+    """Turn RGB into intensity, red against green, and yellow against blue, `(B, 3, H, W)`.
+
+    With gains r, g and b: Y = r R + g G + b B, C1 = 3/2 (g R - r G), and C2 = b (r R + g G) / (r^2 + g^2) - B.
+
+    Args:
+        gains: Those of the camera's channels. Grey has no chroma only where they are equal.
+
+    Example:
+        >>> YC1C2()(torch.tensor([0.9, 0.3, 0.0]).view(1, 3, 1, 1)).flatten()
+        tensor([0.4000, 0.3000, 0.6000])
+    """
+
+    def __init__(self, gains: Sequence[float] = (1 / 3, 1 / 3, 1 / 3)) -> None:
+        super().__init__()
+        self.gains = check_list("gains", gains, check_float)
+        if len(self.gains) != 3:
+            raise ValueError(f"gains must be three numbers, for red, green and blue, got {gains!r}")
+
+    def forward(self, images: Tensor) -> Tensor:
+        (red, green, blue), (r, g, b) = _rgb(self, images).unbind(1), self.gains
+        yellow = r * red + g * green
+        opponents = yellow + b * blue, 1.5 * (g * red - r * green), b / (r * r + g * g) * yellow - blue
+        return torch.stack(opponents, 1).to(self.result_type(images))
+
+
+class Chromaticity(Stage):
+    """Turn RGB into the shares of red and green in R + G + B, `(B, 2, H, W)`, which ignore brightness. Black is grey.
+
+    Example:
+        >>> Chromaticity()(torch.tensor([0.2, 0.1, 0.1]).view(1, 3, 1, 1)).flatten()
+        tensor([0.5000, 0.2500])
+    """
+
+    def forward(self, images: Tensor) -> Tensor:
+        pixels = _rgb(self, images).relu()
+        total = pixels.sum(1, keepdim=True)
+        shares = torch.where(total < _BLACK, 1 / 3, pixels[:, :2] / total.clamp(min=_BLACK))
+        return shares.to(self.result_type(images))
+
+
+def _rgb(stage: Stage, images: Tensor) -> Tensor:
+    """Return floating point RGB. A grey image has three equal channels."""
+    check_images(stage, images)
+    check_gray_or_rgb(images)
+    return to_float(images, stage.working_type(images)).expand(-1, 3, -1, -1)

@@ -1,6 +1,8 @@
 """Pictures of features, models and results. Each function returns a matplotlib `Figure`, and none opens a window."""
 
 from torchfeat.viz.detections import boxes, precision_recall
+from torchfeat.viz.filters import bank, responses
 from torchfeat.viz.glyphs import hog, template
+from torchfeat.viz.histograms import histogram, neighbors
 
-__all__ = ["boxes", "hog", "precision_recall", "template"]
+__all__ = ["bank", "boxes", "histogram", "hog", "neighbors", "precision_recall", "responses", "template"]

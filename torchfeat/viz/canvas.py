@@ -19,6 +19,14 @@ def panels(titles: list[str], height: int, width: int, inches: float = 5) -> tup
     return figure, row
 
 
+def wrapped(count: int, columns: int, width: float, height: float) -> tuple[Figure, list[Axes]]:
+    """Return `count` panels of this size in inches, in rows of at most `columns`."""
+    columns = min(columns, count)
+    rows = -(-count // columns)
+    figure = Figure((columns * width, rows * height), dpi=120, layout="constrained")
+    return figure, [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
+
+
 def show_image(axes: Axes, image: Tensor) -> None:
     """Draw a grey or RGB image `(C, H, W)`. One that is dim, or brighter than 1, is scaled to be seen."""
     if image.ndim != 3 or len(image) not in (1, 3):

@@ -6,7 +6,7 @@ compiling, `function` dispatches it and gives it a gradient, and `cpu` and `gpu`
 
 from torchfeat.core.fusion.function import fused, recomputed
 from torchfeat.core.fusion.handwritten import kernels
-from torchfeat.core.fusion.policy import expecting, fusion, job
+from torchfeat.core.fusion.policy import expecting, fusion, job, needs_gradient
 from torchfeat.core.fusion.tracing import backward_by, constant, is_transformed, materialize
 
 __all__ = [
@@ -19,5 +19,6 @@ __all__ = [
     "job",
     "kernels",
     "materialize",
+    "needs_gradient",
     "recomputed",
 ]

@@ -1,0 +1,5 @@
+defaults:
+  - nearest
+  - _self_
+
+measure: chi2

@@ -1,0 +1,6 @@
+_target_: torchfeat.GIST
+size: 256
+scales: 4
+orientations: 8
+grid: 4
+color: gray

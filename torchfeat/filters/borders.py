@@ -1,0 +1,33 @@
+"""What lies beyond an image's border. Any amount can be added, also more than the image has."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from torchfeat.core.fusion import materialize
+
+BORDERS = ("reflect", "symmetric", "replicate", "circular", "zeros")
+"""Before `a b c` these put `c b`, `b a`, `a a`, `b c` and `0 0`."""
+
+
+def extend(x: Tensor, dim: int, before: int, after: int, border: str) -> Tensor:
+    """Add positions at both ends of the axis `dim`, which is -1 or -2."""
+    if border == "zeros":
+        return materialize(F.pad(x, [0, 0] * (-1 - dim) + [before, after]))
+    size = x.shape[dim]
+    ends = torch.arange(-before, 0, device=x.device), torch.arange(after, device=x.device) + size
+    start, end = (x.index_select(dim, _source(places, size, border)) for places in ends)
+    return materialize(torch.cat([start, x, end], dim))
+
+
+def _source(places: Tensor, size: int, border: str) -> Tensor:
+    if border == "replicate":
+        return places.clamp(0, size - 1)
+    if border == "circular":
+        return places % size
+    repeats_edge = border == "symmetric"
+    period: Any = 2 * size if repeats_edge else torch.sym_max(2 * size - 2, 1)
+    places = places % period
+    return places.minimum(period - repeats_edge - places)

@@ -1,0 +1,140 @@
+"""Correlating images with a bank of kernels: directly, in two passes, or through the FFT, all with one result.
+
+    out[k, y, x] = sum over i, j of kernels[k, i, j] * image[step * y + i - h // 2, step * x + j - w // 2]
+
+This is what OpenCV's `filter2D` and SciPy's `correlate` compute. No method uses cuDNN, so none runs in TF32.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from torchfeat.core.chunks import chunk_length, empty, in_parts, map_chunks
+from torchfeat.core.fusion import fused, is_transformed, materialize, needs_gradient
+from torchfeat.core.numerics import no_autocast
+from torchfeat.filters.borders import extend
+from torchfeat.filters.fourier import by_spectra, fast_length, spectra_of
+from torchfeat.filters.smoothing import Taps, smooth
+
+METHODS = ("direct", "separable", "fft")
+
+Factors = tuple[tuple[Taps, Taps], ...]
+"""For each kernel, the column and the row whose product it is."""
+
+Finish = Callable[[Tensor], Tensor]
+"""A function of the responses `(B, C, K, H, W)` at each pixel, to `(B, D, H, W)`. It runs on pieces in cache."""
+
+_TILE, _GPU_TILE = 272, 2000
+"""Larger images are cut into tiles, which bounds the kernels' spectra and keeps the work in cache."""
+
+
+def fastest_method(count: int, height: int, width: int, step: int, *, separable: bool) -> str:
+    """Choose by nanoseconds a pixel, as measured on a CPU."""
+    costs = {"direct": height * width * (0.2 + 0.012 * count) / step**2, "fft": 3 + count * (0.3 + 1.2 / step**2)}
+    if separable:
+        costs["separable"] = count * (0.3 + 0.03 * (height + width))
+    return min(costs, key=costs.__getitem__)
+
+
+def factorize(kernels: Tensor) -> Factors | None:
+    """Return the factors of kernels `(K, h, w)`, if each has rank one within rounding."""
+    factors = []
+    for kernel in kernels.detach().cpu().double():
+        y, x = divmod(int(kernel.abs().argmax()), kernel.shape[1])
+        column, row = kernel[:, x], kernel[y] / (kernel[y, x] or 1)
+        if (column.outer(row) - kernel).abs().sum() > 2 * torch.finfo(kernels.dtype).eps * kernel.abs().sum():
+            return None
+        factors.append((tuple(column.tolist()), tuple(row.tolist())))
+    return tuple(factors)
+
+
+def in_two_passes(images: Tensor, factors: Factors, border: str, step: int, finish: Finish) -> Tensor:
+    """Correlate `(B, C, H, W)` with separable kernels."""
+
+    def of_chunk(chunk: Tensor) -> Tensor:
+        responses = _two_passes(chunk.flatten(0, 1), factors=factors, border=border)
+        return finish(responses.unflatten(0, chunk.shape[:2])[..., ::step, ::step])
+
+    return map_chunks(of_chunk, images, floats_each=(2 + 2 * len(factors)) * math.prod(list(images.shape[1:])))
+
+
+@fused(
+    "n h w -> n _ h w",
+    nanoseconds=lambda planes, factors, **_: 0.25 * planes.numel() * sum(map(len, sum(factors, ()))),
+    typical={"n": 3, "h": 9000, "w": 9600},
+)
+def _two_passes(planes: Tensor, *, factors: Factors, border: str) -> Tensor:
+    columns = {column: None for column, _ in factors}
+    down = {column: materialize(smooth(planes, column, -2, border)) for column in columns}
+    return torch.stack([smooth(down[column], row, -1, border) for column, row in factors], 1)
+
+
+def in_tiles(images: Tensor, kernels: Tensor, border: str, step: int, finish: Finish | None, *, fft: bool) -> Tensor:
+    """Correlate `(B, C, H, W)` with kernels `(K, h, w)`, directly or through the FFT."""
+    down, across = (_Side.of(images.shape[dim], kernels.shape[dim], step, fft, images.is_cpu) for dim in (-2, -1))
+    padded = extend(extend(images, -1, *across.margins, border), -2, *down.margins, border)
+    tiles = padded.unfold(2, down.length, down.outputs[0] * step).unfold(3, across.length, across.outputs[0] * step)
+    is_plain = not is_transformed(images, kernels) and not needs_gradient([images, kernels])
+    if fft and images.shape[0]:  # The FFT libraries refuse an empty batch.
+        respond = functools.partial(by_spectra, spectra=spectra_of(kernels, down.length, across.length), step=step)
+    else:
+        respond = functools.partial(_by_product, kernels=kernels, step=step)
+
+    def of_tile(tile: Tensor, rows: int, columns: int, out: Tensor | None) -> Tensor:
+        shape = (*tile.shape[:2], kernels.shape[0], rows, columns)
+        if finish is None:
+            return respond(tile, shape, None if out is None else out.view(shape)).flatten(1, 2)
+        result = finish(respond(tile, shape, tile.new_empty(shape) if is_plain else None))
+        return result if out is None else out.copy_(result)
+
+    def of_images(tiles: Tensor, out: Tensor | None) -> Tensor:
+        grid = [strip.unbind(2) for strip in tiles.unbind(2)]
+
+        def of_strip(y: int, out: Tensor | None) -> Tensor:
+            return in_parts(
+                lambda x, place: of_tile(grid[y][x], down.outputs[y], across.outputs[x], place), across.outputs, 3, out
+            )
+
+        return in_parts(of_strip, down.outputs, 2, out)
+
+    with no_autocast(images.device):
+        if torch.compiler.is_compiling():
+            return of_images(tiles, None)
+        held = kernels.shape[0] * (finish is not None) // step**2 + (8 if fft else kernels[0].numel() // step**2 + 1)
+        chunks = tiles.split(chunk_length(images.shape[1] * down.length * across.length * held, images.device))
+        nothing = images.new_empty(0, images.shape[1], kernels.shape[0], 1, 1)
+        channels = images.shape[1] * kernels.shape[0] if finish is None else finish(nothing).shape[1]
+        out = empty((len(images), channels, sum(down.outputs), sum(across.outputs)), images) if is_plain else None
+        return in_parts(lambda index, place: of_images(chunks[index], place), list(map(len, chunks)), 0, out)
+
+
+class _Side(NamedTuple):
+    """How one side of an image is cut into tiles."""
+
+    outputs: list[int]
+    """Those of each tile."""
+    length: int
+    margins: tuple[int, int]
+
+    @classmethod
+    def of(cls, size: int, extent: int, step: int, fft: bool, on_cpu: bool) -> "_Side":
+        """Plan for kernels that are `extent` long."""
+        total = (size - 1) // step + 1
+        each = (total - 1) // ((size - 1) // max(_TILE if on_cpu else _GPU_TILE, 3 * extent, step) + 1) + 1
+        length = (each - 1) * step + extent
+        length = fast_length((length - 1) // step + 1) * step if fft else length
+        each = min(total, (length - extent) // step + 1)
+        outputs = [min(each, total - start) for start in range(0, total, each)]
+        after = (len(outputs) - 1) * each * step + length - size - extent // 2
+        return cls(outputs, length, (extent // 2, max(0, after)))
+
+
+def _by_product(tiles: Tensor, shape: tuple[int, ...], out: Tensor | None, *, kernels: Tensor, step: int) -> Tensor:
+    patches = tiles.unfold(2, kernels.shape[1], step).unfold(3, kernels.shape[2], step)[:, :, : shape[3], : shape[4]]
+    patches = patches.permute(0, 1, 4, 5, 2, 3).flatten(4, 5).flatten(2, 3).flatten(0, 1)
+    responses = kernels.flatten(1).expand(patches.shape[0], -1, -1).bmm(patches).view(shape)
+    return responses if out is None else out.copy_(responses)

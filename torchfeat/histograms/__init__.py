@@ -1,0 +1,1 @@
+"""Binning: histograms, a loss between them, and their projection back onto pixels."""
