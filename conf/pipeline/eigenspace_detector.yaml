@@ -1,23 +1,22 @@
 # @package _global_
 # A detector that learns from the objects alone, and scores each window by its distance to their eigenspace.
+# features=pixels is the classical form, which mistakes far more of the background.
 defaults:
+  - /features: hog_fine
   - /reduce: pca
   - _self_
 
 task: train_detector
 
 detection:
-  window_pixels: 640
+  window_pixels: 2560
 
 reduce:
-  n_components: 0.7
+  n_components: 0.3
 
 pipeline:
   _target_: torchfeat.SlidingWindowDetector
-  features:  # the pixels themselves
-    _target_: torchfeat.Patches
-    size: 1
-    step: 1
+  features: ${features}
   scorer:
     _target_: torchfeat.EigenspaceScorer
     subspace: ${reduce}

@@ -1,14 +1,24 @@
 # @package _global_
-# The subspace pipeline, which may also answer "not a face" and "unknown person".
+# Fisherfaces, or with reduce=pca eigenfaces, which may also answer "not a face" and "unknown person".
 defaults:
-  - subspace
+  - /normalize: none
+  - /reduce: lda
+  - /classifier: nearest
   - _self_
+
+size: [56, 46]
 
 classifier:
   measure: cosine
 
 pipeline:
-  reduce: null
+  _target_: torchfeat.Pipeline
+  resize:
+    _target_: torchfeat.Resize
+    size: ${size}
+  flatten:
+    _target_: torchfeat.Flatten
+  normalize: ${normalize}
   classifier:
     _target_: torchfeat.classifiers.FaceRecognizer
     project: ${reduce}

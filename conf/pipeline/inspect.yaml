@@ -12,7 +12,7 @@ data:
   color: rgb
 
 reduce:
-  n_components: 0.95
+  n_components: 0.99
 
 pipeline:
   _target_: torchfeat.Pipeline
@@ -23,5 +23,6 @@ pipeline:
     _target_: torchfeat.SubspaceAnomaly
     features: ${features}
     subspace: ${reduce}
+    inside: true
     sigma: 4.0
     reject: 0.02  # the share of good images that may be called defective

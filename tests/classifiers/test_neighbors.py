@@ -1,9 +1,12 @@
 import pytest
 import torch
+from sklearn.covariance import oas
 from sklearn.neighbors import KNeighborsClassifier
 
 import torchfeat
 from torchfeat import NearestNeighbors
+
+BENT = torch.tensor([[0.0, 1, 2, 0.5]])
 
 
 @pytest.mark.parametrize("measure", ["euclidean", "l1", "cosine"])
@@ -49,3 +52,30 @@ def test_mistakes_in_rejecting_are_named():
         NearestNeighbors(max_distance=1, reject=0.1)
     with pytest.raises(ValueError, match="pass reject"):
         NearestNeighbors().fit(torch.eye(2), torch.tensor([0, 1])).calibrate(torch.eye(2))
+
+
+@pytest.mark.parametrize("neighbors", [1, 3])
+@pytest.mark.parametrize("given", [False, True])
+def test_mahalanobis_takes_or_estimates_its_covariance_and_keeps_it(device, tmp_path, neighbors, given):
+    x, labels = torch.randn(90, 5) @ torch.randn(5, 5), torch.randint(2, (60,))
+    covariance = x.T.cov() if given else torch.from_numpy(oas(x[:60])[0])
+    ours = NearestNeighbors(neighbors, "mahalanobis", covariance=covariance if given else None).fit(x[:60], labels)
+    torchfeat.save(ours, tmp_path / "model")
+    peer = KNeighborsClassifier(neighbors, metric="mahalanobis", metric_params={"V": covariance.double().numpy()})
+    predicted = torchfeat.load(tmp_path / "model", device).predict(x[60:].to(device))
+    assert predicted.tolist() == peer.fit(x[:60], labels).predict(x[60:]).tolist()
+
+
+def test_long_vectors_get_a_diagonal_covariance():
+    x = torch.rand(6, 5000) * (torch.arange(5000) % 2)
+    nearest = NearestNeighbors(measure="mahalanobis").fit(x, torch.arange(6))
+    assert nearest.fitted_covariance.shape == (5000,)
+    assert nearest.predict(x + 0.01).tolist() == list(range(6))
+
+
+@pytest.mark.parametrize(("ground", "nearest"), [(None, 0), ("circle", 1), ((BENT - BENT.T).abs(), 1)])
+def test_emd_gets_its_ground_distance(ground, nearest):
+    model = NearestNeighbors(measure="emd", ground=ground).clone().fit(torch.eye(4)[[2, 3]], torch.arange(2))
+    assert model.predict(torch.eye(4)[:1]).item() == nearest
+    with pytest.raises(ValueError, match="ground"):
+        NearestNeighbors(ground="circle")

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from sklearn.covariance import oas
 from torch.testing import assert_close
 
-from torchfeat.core.statistics import moments, sample, shrunk_covariance
+from torchfeat.core.statistics import gram, moments, sample, shrunk_covariance
 
 
 @given(st.integers(2, 60), st.integers(1, 9), st.sampled_from([0.0, 1e6]))
@@ -37,3 +37,21 @@ def test_a_shrunk_covariance_of_constant_features_is_positive(diagonal):
     for rows in (torch.ones(5, 3), torch.eye(3)[[0, 1]]):
         covariance = shrunk_covariance(moments([rows], diagonal=diagonal))
         assert (covariance if diagonal else torch.linalg.eigvalsh(covariance)).min() > 0.01
+
+
+@pytest.mark.parametrize("change", ["none", "low rank", "late jump", "late burst", "late feature"])
+def test_float32_products_are_taken_only_where_no_direction_suffers(change):
+    rows = torch.randn(60_000, 130)
+    if change == "low rank":
+        rows[:, 1:] = rows[:, :1] + rows[:, 1:] * 1e-3
+    rows[:40_000, 5] *= change != "late feature"
+    rows[40_000:] += {"late jump": 1e4, "late burst": 1e4 * torch.randn(20_000, 1)}.get(change, 0)
+    rows += 1000
+    expected = torch.linalg.eigvalsh(rows.double().T.cov() * 59_999)
+    assert_close(torch.linalg.eigvalsh(moments(rows.split(7001)).scatter), expected, atol=0, rtol=1e-5)
+
+
+@given(st.integers(1, 9), st.sampled_from([3, 128, 200, 600]))
+def test_a_gram_matrix_in_strips_is_the_product(device, count, features):
+    rows = torch.randn(count, features, dtype=torch.float64, device=device)
+    assert_close(gram(rows), rows.T @ rows)

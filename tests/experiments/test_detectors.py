@@ -101,3 +101,9 @@ def test_a_category_goes_by_name_before_id_and_stray_clicks_are_passed_over(coco
 
 def test_test_images_may_not_be_trained_on(program, coco):
     assert "both the training and the test" in program.error(*DETECTOR, *coco(), "data.test_boxes=boxes (1).json")
+
+
+@pytest.mark.parametrize("features", ["hog_fine", "pixels"])
+def test_an_eigenspace_detector_trains_from_boxes(program, coco, features):
+    arguments = "pipeline=eigenspace_detector", f"features={features}", "detection.pictures=0"
+    assert program(*arguments, *coco()).metrics["average_precision"] == 1

@@ -14,10 +14,15 @@ from torchfeat.experiments.cli import main
 
 SMALL = "codebook.n_clusters=8"
 CONF = Path(torchfeat.__file__).parent.parent / "conf"
-CHOICES = [
-    f"{file.parent.name}={file.stem}"
-    for file in sorted(CONF.glob("*/*.yaml"))
-    if file.parent.name != "experiment" and file.stem != "detector"
+LOCAL_FEATURES = "sift", "patches", "raw_patches", *(file.stem for file in sorted(CONF.glob("features/hog*.yaml")))
+CHOICES = [  # The other pipelines, and their features, need other images and have tests of their own.
+    *(f"pipeline={name}" for name in ("bag_of_words", "gradient_pyramid", "hog", "pixels")),
+    *(f"features={name}" for name in LOCAL_FEATURES),
+    *(
+        f"{file.parent.name}={file.stem}"
+        for file in sorted(CONF.glob("*/*.yaml"))
+        if file.parent.name not in ("experiment", "pipeline", "features")
+    ),
 ]
 
 

@@ -16,9 +16,12 @@ from torchfeat import (
     Normalize,
     ParametricEigenspace,
     Patches,
+    Pipeline,
+    SlidingWindowDetector,
+    Stage,
     SubspaceAnomaly,
 )
-from torchfeat.classifiers.faces import FaceRecognizer
+from torchfeat.classifiers import FaceRecognizer
 
 
 class PosedCase(Case):
@@ -30,7 +33,20 @@ class PosedCase(Case):
         return x, torch.stack([labels, views // 2 * 72, views % 2], 1).float()
 
 
+class FirstLevel(Stage):
+    def forward(self, maps):
+        return maps[0]
+
+
+def eigenspace_detector(trainable):
+    scorer = EigenspaceScorer(PCA(3, trainable=trainable))
+    return Pipeline(
+        SlidingWindowDetector(Patches(1, 1), scorer, (9, 8), min_scale=2, max_scale=2, padding=0), FirstLevel()
+    )
+
+
 CASES = {
+    "eigenspace_detector": Case(eigenspace_detector, IMAGES, classes=2),
     "contrast": Case(lambda _: Normalize("contrast"), VECTORS),
     "pca_share": Case(lambda t: PCA(0.7, drop=1, trainable=t), SETS),
     "batch_pca": Case(lambda _: BatchPCA(2), (12, 3)),

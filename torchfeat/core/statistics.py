@@ -13,7 +13,7 @@ from torchfeat.core.chunks import chunk_length
 from torchfeat.core.layout import to_float
 from torchfeat.core.streams import Stream
 
-_STRIP = 64
+_STRIP = 48
 
 
 class Moments(NamedTuple):

@@ -57,9 +57,9 @@ def read_mvtec(root: Path, *, skip_unreadable: bool = False) -> InspectionData:
     if others:
         log.warning("passed over %d images outside %s, such as %r", len(others), _LAYOUT, others[0])
     tests = [each._replace(mask=masks.get(f"{_stem(each.image)}_mask", masks.get(_stem(each.image)))) for each in tests]
-    for image, _, mask in tests:
-        if mask and mask.size != image.size:
-            raise ValueError(f"{mask.name} is {_size(mask)} pixels, but {image.name} is {_size(image)}")
+    for shown, _, mask in tests:
+        if mask and mask.size != shown.size:
+            raise ValueError(f"{mask.name} is {_size(mask)} pixels, but {shown.name} is {_size(shown)}")
     return InspectionData(good, tests)
 
 

@@ -42,7 +42,16 @@ def read_records(file: Path, root: Path, images: Sequence[Image]) -> list[Record
         raise ValueError(f"{file} has no rows below its header")
     if others := [image.name for index, image in enumerate(images) if index not in records]:
         log.warning("passed over %d images that %s does not list, such as %r", len(others), file.name, others[0])
+    _warn_of_lookalikes({record.label for record in records.values()}, file)
     return [records[index] for index in sorted(records)]
+
+
+def _warn_of_lookalikes(labels: set[str], file: Path) -> None:
+    spellings: dict[str, str] = {}
+    for label in sorted(labels):
+        first = spellings.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip("."), label)
+        if first != label:
+            log.warning("%s has the labels %r and %r, which count as two classes", file.name, first, label)
 
 
 def _rows(file: Path) -> list[tuple[int, dict[str, str]]]:

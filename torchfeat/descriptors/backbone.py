@@ -138,7 +138,8 @@ def _up_to(network: nn.Module, layers: tuple[str, ...]) -> nn.Module:
         depth = next(level for level in (0, 1, 2) if level == 2 or sum(n.count(".") <= level for n in modules) > 8)
         examples = ", ".join(name for name in modules if name and name.count(".") <= depth)
         raise ValueError(f"layers must name different modules of the network, such as {examples}; got {layers!r}")
-    return create_feature_extractor(network, list(layers), suppress_diff_warning=True).eval()
+    part = create_feature_extractor(network, list(layers), suppress_diff_warning=True).eval()
+    return torch.fx.GraphModule(part, part.graph).eval()  # A copy of torchvision's own class is back in training mode.
 
 
 def _download(name: str, weights: str) -> dict[str, Tensor]:

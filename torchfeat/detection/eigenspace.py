@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from torchfeat.core.chunks import map_chunks
-from torchfeat.core.numerics import linear
+from torchfeat.core.numerics import linear, no_autocast
 from torchfeat.filters.correlation import fastest_method, in_tiles
 from torchfeat.subspace.scorer import EigenspaceScorer
 
@@ -39,11 +39,15 @@ def eigenspace_scores(
         inside = (products[:, 1:] - of_mean).square().sum(1, keepdim=True)
         return scorer.score(squares.to(chunk.dtype) - 2 * products[:, :1] + mean.square().sum() - inside)
 
-    return map_chunks(of_chunk, maps, floats_each=2 * templates.shape[0] * maps.shape[2] * maps.shape[3])
+    return map_chunks(
+        of_chunk, maps, floats_each=2 * (templates.shape[0] + maps.shape[1]) * maps.shape[2] * maps.shape[3]
+    )
 
 
 def _correlations(maps: Tensor, templates: Tensor, dilation: int) -> Tensor:
     """Slide `(K, D, h, w)` over `(B, D, H, W)`, and return the dot products `(B, K, H', W')`."""
+    if maps.shape[1] > 3:  # Each channel would cost a transform for each template.
+        return _by_rows(maps, templates, dilation)
     height, width = [(side - 1) * dilation + 1 for side in templates.shape[2:]]
     kernels = templates.new_zeros(*templates.shape[:2], height, width)
     kernels[..., ::dilation, ::dilation] = templates
@@ -54,6 +58,19 @@ def _correlations(maps: Tensor, templates: Tensor, dilation: int) -> Tensor:
     ]
     total = sum(responses[1:], responses[0])
     return total.narrow(2, height // 2, maps.shape[2] - height + 1).narrow(3, width // 2, maps.shape[3] - width + 1)
+
+
+def _by_rows(maps: Tensor, templates: Tensor, dilation: int) -> Tensor:
+    """Correlate by one matrix product for each row of the templates, on the maps shifted to each column."""
+    height, width = templates.shape[2:]
+    rows, columns = maps.shape[2] - (height - 1) * dilation, maps.shape[3] - (width - 1) * dilation
+    shifted = torch.stack([maps.narrow(3, index * dilation, columns) for index in range(width)], 2)
+    shifted, total = shifted.flatten(3).flatten(1, 2), maps.new_zeros(())
+    with no_autocast(maps.device):
+        for index, weights in enumerate(templates.unbind(2)):
+            below = shifted.narrow(2, index * dilation * columns, rows * columns)
+            total = total.baddbmm(weights.flatten(1).expand(maps.shape[0], -1, -1), below)
+    return total.unflatten(2, (rows, columns))
 
 
 def _box_sums(maps: Tensor, size: torch.Size, dilation: int) -> Tensor:

@@ -36,8 +36,8 @@ class DetectionData(NamedTuple):
     validation: tuple[Sequence[Scene], Trial] | None
 
 
-def read_dataset(data: DictConfig) -> Dataset:
-    """Read labelled images."""
+def read_dataset(data: DictConfig, *, for_poses: bool = False) -> Dataset:
+    """Read labelled images. Only `for_poses` is one class enough."""
     root = _root(data)
     if root is None:
         return sample_crops()
@@ -45,9 +45,11 @@ def read_dataset(data: DictConfig) -> Dataset:
         return read_mnist(root)
     dataset = _labelled(root, data)
     if dataset.poses is not None:
-        return replace(dataset, poses=dataset.poses * check_float("data.pose_scale", data.pose_scale))
-    if len(dataset.classes) < 2:
-        raise ValueError(f"{root} has only the class {dataset.classes[0]!r}; it needs a subfolder for each of several")
+        dataset = replace(dataset, poses=dataset.poses * check_float("data.pose_scale", data.pose_scale))
+    if len(dataset.classes) < 2 and not for_poses:
+        raise ValueError(
+            f"{root} has only the class {dataset.classes[0]!r}; it needs a subfolder or a label for several"
+        )
     return dataset
 
 

@@ -43,7 +43,7 @@ def score_poses(
 ) -> dict[str, float]:
     """Return the median and the mean error of each parameter of `(N, P)`: in degrees if it is an angle."""
     errors = poses.errors(torch.from_numpy(estimated), torch.from_numpy(truth), periods).numpy()
-    scores = {}
+    scores: dict[str, float] = {}
     for name, column, period in zip(names, errors.T, poses.each_period(periods, len(names)), strict=True):
         unit, values = ("degrees", column * 360 / period) if period else ("error", column)
         scores |= {f"{name}_median_{unit}": float(np.median(values)), f"{name}_mean_{unit}": float(values.mean())}

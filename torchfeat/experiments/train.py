@@ -34,7 +34,7 @@ def train(config: DictConfig, output: Output) -> dict[str, Any]:
     reader, seed = Reader.of(config), check_seed(config.seed)
     unfitted = build_model(config, seed, Pipeline).to(reader.device)
     last = check_recognizer(unfitted)
-    dataset = read_dataset(config.data)
+    dataset = read_dataset(config.data, for_poses=isinstance(last, CCA | ParametricEigenspace))
     _labels(last, dataset)  # To name missing poses before any work.
     strangers = isinstance(last, CCA) or bool(last.rejections)
     splits = make_splits(dataset, **config.split, seed=seed, strangers=strangers)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from torchfeat.core.calibration import FOLDS, check_reject, limit_of
-from torchfeat.core.checks import check_float, check_images
+from torchfeat.core.checks import check_bool, check_float, check_images
 from torchfeat.core.chunks import map_chunks
 from torchfeat.core.fusion import constant
 from torchfeat.core.layout import to_float
@@ -42,7 +42,9 @@ class SubspaceAnomaly(Stage):
     Args:
         features: A module from images to a map, such as a `Backbone`. The default is `Patches(8, 2)`. Unless it tells
             its `stride` and `offset`, its map is taken to cover the image evenly.
-        subspace: The default is `PCA(0.95)`.
+        subspace: The default is `PCA(0.99)`.
+        inside: Also count how far the features lie from their mean inside the eigenspace, as `PCA.distance` does. That
+            finds a stain or a shadow, which the eigenspace can reconstruct.
         sigma: The smoothing in pixels, which is never below half the features' stride.
         reject: The share of good images that may be called defective. N held-out images cannot promise less than
             1 / (N + 1).
@@ -62,6 +64,7 @@ class SubspaceAnomaly(Stage):
         features: nn.Module | None = None,
         subspace: PCA | None = None,
         *,
+        inside: bool = True,
         sigma: float = 4.0,
         reject: float = 0.02,
     ) -> None:
@@ -69,7 +72,8 @@ class SubspaceAnomaly(Stage):
         self.features = Patches(8, 2) if features is None else features
         if not isinstance(self.features, nn.Module):
             raise TypeError(f"features must be a module that gives a map, or None, got {features!r}")
-        self.subspace = part_or(lambda: PCA(0.95), "subspace", subspace, PCA)
+        self.subspace = part_or(lambda: PCA(0.99), "subspace", subspace, PCA)
+        self.inside = check_bool("inside", inside)
         self.sigma = check_float("sigma", sigma, low=0)
         self.reject = check_reject(reject)
         self.register_fitted("threshold")
@@ -97,7 +101,7 @@ class SubspaceAnomaly(Stage):
         check_images(self, images)
 
         def of_chunk(chunk: Tensor) -> Tensor:
-            distances = self.subspace.residual(self._describe(chunk))
+            distances = (self.subspace.distance if self.inside else self.subspace.residual)(self._describe(chunk))
             down, across = [self._spreading(images, distances, axis) for axis in (0, 1)]
             with no_autocast(images.device):
                 return (down @ distances @ across.T)[:, None]
@@ -141,10 +145,10 @@ class SubspaceAnomaly(Stage):
         calibrating = held if model.learns else (batch.x for batch in stream)
         if not calibrating:
             raise ValueError("SubspaceAnomaly needs at least two good images, to hold one out; got one")
-        if self.subspace.components.shape[0] == self.subspace.components.shape[1]:
+        if not self.inside and len(self.subspace.components) == len(self.subspace.mean):
             raise ValueError(
                 f"the subspace takes all {len(self.subspace.mean)} directions of the features, so nothing is far from "
-                "it; lower its n_components"
+                "it; lower its n_components, or leave inside=True"
             )
         scores = torch.cat([self._maps(images).amax((1, 2, 3)) for images in calibrating])
         self.set_fitted(threshold=limit_of(scores, self.reject))

@@ -102,7 +102,7 @@ def _leading(matrices: Tensor, count: int) -> tuple[Tensor, Tensor]:
     fixed = matrices.detach()
     values, vectors = torch.linalg.eigh(fixed.nan_to_num(0, 0, 0))  # One bad set must not cost the others their result.
     values, vectors = values.flip(1), vectors.flip(2)
-    rounding = (2 * matrices.shape[1] ** 0.5 * torch.finfo(values.dtype).eps * values[:, :1]).clamp(min=_TINY)
+    rounding = ((16 + 2 * matrices.shape[1] ** 0.5) * torch.finfo(values.dtype).eps * values[:, :1]).clamp(min=_TINY)
     if matrices.requires_grad or is_transformed(matrices):
         leading, axes = _perturbed(values, vectors, matrices - fixed, count, rounding)
     else:

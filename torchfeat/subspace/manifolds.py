@@ -130,8 +130,9 @@ class Manifolds(NamedTuple):
         used = F.pad(is_real, (0, others), value=True)
         upper = self._terms(self.knots, self._from_knots(self.knots)[1]) * is_real[..., None] * used[:, None]
         system = torch.cat([upper, F.pad(upper[..., views:].mT, (0, others))], 1)
-        # The negative entries settle the linear terms that the poses leave open, such as all of them for one view.
+        # The negative entries make the slopes 0 that the poses leave open, such as all of them for one view.
         diagonal = F.pad((~is_real).double() + smoothing, (0, others), value=-1e-12)
+        diagonal[:, -1] = 0
         return torch.linalg.solve(system + diagonal.diag_embed(), F.pad(points, (0, 0, 0, others)))
 
     def _grid(self, intervals: list[int]) -> Tensor:

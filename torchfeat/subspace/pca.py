@@ -77,23 +77,36 @@ class PCA(Projection):
 
     def residual(self, x: Tensor) -> Tensor:
         """Return the distance `(B, ...)` to the eigenspace: from each vector of `(B, D, ...)` to its reconstruction."""
-        axes = self.axes()
-
-        def distance(rows: Tensor) -> Tensor:
-            centered, basis = rows - self.mean.to(rows), axes.to(rows)
-            return _length(centered - linear(linear(centered, basis), basis.T))
-
-        return self._each_row(distance, x, axes.shape[1], floats_each=2 * axes.shape[1])[:, 0]
+        return self._remainder(x, self.axes())
 
     def mahalanobis(self, x: Tensor) -> Tensor:
         """Return the distance `(B, ...)` in the eigenspace: from each projection to the mean, in deviations."""
         return _length(self._project(x, self.mean, self.axes(-1)))[:, 0]
+
+    def distance(self, x: Tensor) -> Tensor:
+        """Return sqrt(residual^2 + v mahalanobis^2) as `(B, ...)`, where v is the mean variance that is left out.
+
+        That is the Mahalanobis distance of probabilistic PCA (Moghaddam and Pentland 1997), times sqrt(v). So that
+        neither term vanishes, v is kept between the least explained variance and a ten-thousandth of it.
+        """
+        axes, variances = self.axes(), self.explained_variance.where(self.explained_variance > 0, torch.inf)
+        least, others = variances.amin(), max(1, axes.shape[1] - axes.shape[0])
+        rest = ((self.total_variance - self.explained_variance.sum()) / others).clamp(1e-4 * least, least)
+        left = (rest / variances).nan_to_num(0).sqrt()
+        return self._remainder(x, axes * (1 - left).sqrt()[:, None])
 
     def axes(self, power: int = 0) -> Tensor:
         """Return the components times a `power` of their deviations, and 0 where there is no variance."""
         self.check_fitted()
         varies = self.explained_variance > 0
         return self.components * (varies * self.explained_variance.where(varies, 1.0) ** (power / 2))[:, None]
+
+    def _remainder(self, x: Tensor, axes: Tensor) -> Tensor:
+        def length(rows: Tensor) -> Tensor:
+            centered, basis = rows - self.mean.to(rows), axes.to(rows)
+            return _length(centered - linear(linear(centered, basis), basis.T))
+
+        return self._each_row(length, x, axes.shape[1], floats_each=2 * axes.shape[1])[:, 0]
 
     def _filters(self) -> Tensor:
         return self.axes(-1 if self.whiten else 0)

@@ -23,7 +23,7 @@ class EigenspaceScorer(Stage):
     keep the views of one individual together. A `SlidingWindowDetector` applies this scorer by correlations.
 
     Args:
-        subspace: The default is `PCA(0.7)`. More components also explain more of the background.
+        subspace: The default is `PCA(0.3)`. More components also explain more of the background.
         normalize: Give each window mean 0 and length 1 first. Otherwise dull ones lie near any eigenspace. What a flat
             window lacks of that length counts as distance.
         reject: The share of new windows on the object that may score below 0.
@@ -38,7 +38,7 @@ class EigenspaceScorer(Stage):
 
     def __init__(self, subspace: PCA | None = None, *, normalize: bool = True, reject: float = 0.05) -> None:
         super().__init__()
-        self.subspace = part_or(lambda: PCA(0.7), "subspace", subspace, PCA)
+        self.subspace = part_or(lambda: PCA(0.3), "subspace", subspace, PCA)
         self.normalize = check_bool("normalize", normalize)
         self.reject = check_reject(reject)
         self.register_fitted("threshold")
@@ -79,7 +79,7 @@ class EigenspaceScorer(Stage):
             check_vectors(self, x)
             return self._prepared(x)
 
-        windows = torch.cat(list(stream.map(vectors).rows()))
+        windows = torch.cat([rows.clone() for rows in stream.map(vectors).rows()])
         if len(windows) < 2:
             raise ValueError("an EigenspaceScorer needs at least two windows, to hold one out; got one")
 

@@ -1,0 +1,4 @@
+defaults:
+  - hog
+
+cell_size: 4

@@ -1,0 +1,3 @@
+_target_: torchfeat.Patches
+size: 1
+step: 1
