@@ -41,7 +41,8 @@ def test_the_areas_under_the_curves_are_those_of_the_models_maps(program, catego
     assert [row["label"] for row in rows[::4]] == ["'=hole", "faint", "good"]
     assert metrics["image_auroc"] == pytest.approx(roc_auc_score(masks.amax((1, 2, 3)), maps.amax((1, 2, 3))))
     assert metrics["pixel_auroc"] == pytest.approx(roc_auc_score(masks.flatten(), maps.flatten()), abs=1e-5)
-    assert metrics["recall"]["=hole"] == 1 > metrics["recall"]["faint"]
+    flagged = (maps.amax((1, 2, 3)) > metrics["threshold"]).view(3, 4).double().mean(1).tolist()
+    assert metrics["recall"] == {"=hole": 1, "faint": flagged[1], "good": 1 - flagged[2]}
     assert [Image.open(file).format for file in (program.output / "pictures").iterdir()] == ["PNG"]
 
     again = program("task=inspect", f"model={program.output}", "data.root=cloth/test", "inspection.pictures=0").table()

@@ -92,6 +92,15 @@ def test_components_of_few_samples_are_orthonormal_even_without_variance(device)
     assert_close(components @ components.T, torch.eye(6, device=device))
 
 
+@pytest.mark.parametrize("kept", [20, 25])
+def test_many_rows_of_low_rank_keep_their_variances_and_their_zeros(device, kept):
+    x = with_spectrum(torch.logspace(0, -2, 20), 50_000, 100, device)
+    expected = torch.linalg.eigvalsh(x.double().T.cov()).flip(0)[:kept].float()
+    assert_close(
+        PCA(kept).fit(x).explained_variance, expected * (torch.arange(kept, device=device) < 20), atol=0, rtol=1e-4
+    )
+
+
 def with_spectrum(deviations, count, features, device, dtype=torch.float32):
     left, right = (torch.linalg.qr(torch.randn(side, len(deviations)).double()).Q for side in (count, features))
     return ((left * deviations * count**0.5) @ right.T + 5).to(device, dtype)

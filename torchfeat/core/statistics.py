@@ -13,7 +13,7 @@ from torchfeat.core.chunks import chunk_length
 from torchfeat.core.layout import to_float
 from torchfeat.core.streams import Stream
 
-_STRIP = 48
+_STRIP, _FAR_ABOVE = 48, 1e-3
 
 
 class Moments(NamedTuple):
@@ -26,19 +26,22 @@ class Moments(NamedTuple):
     """The type of the rows. The moments themselves are float64."""
 
 
-def moments(batches: Iterable[Tensor], *, diagonal: bool = False) -> Moments:
+def moments(
+    batches: Iterable[Tensor], *, diagonal: bool = False, used: Callable[[Tensor], int] | None = None
+) -> Moments:
     """Accumulate the moments of batches of rows in float64, in memory that does not grow.
 
     Sums are taken about the mean of the first rows, so data far from the origin loses nothing to cancellation.
+    If only the scatter's leading eigenvalues matter, `used` tells from all of them, largest first, how many do.
     """
     batches = iter(batches)
     first = next(batches)
     dimension = first.shape[1]
-    length = max(256, chunk_length(4 * dimension, first.device))
+    length = max(256 if diagonal else 2048, chunk_length(4 * dimension, first.device))
     origin = first[:length].mean(0, dtype=torch.float64).to(torch.promote_types(first.dtype, torch.float32))
     samples, total = 0, origin.new_zeros(dimension, dtype=torch.float64)
     products = total.new_zeros(dimension if diagonal else (dimension, dimension))
-    shortcut = _Shortcut()
+    shortcut = _Shortcut(used)
     for batch in itertools.chain([first], batches):
         check_features("fit", batch, dimension)
         for rows in batch.split(length):
@@ -59,22 +62,25 @@ def moments(batches: Iterable[Tensor], *, diagonal: bool = False) -> Moments:
 class _Shortcut:
     """Decides when a chunk's products may be taken in float32, which on a CPU is twice as fast.
 
-    Their rounding is 1e-7 of each feature's variance. It is harmless where every direction holds far more than that,
-    as long as the chunk is not much larger than the data before it. Data of low rank stays in float64 throughout.
+    Their rounding is 1e-7 of each feature's variance. It is harmless where every direction that matters holds far more
+    than that, as long as the chunk is not much larger than the data before it. Other data stays in float64.
     """
 
-    def __init__(self) -> None:
-        self.is_open, self._next_review = False, 2048
+    def __init__(self, used: Callable[[Tensor], int] | None) -> None:
+        self.is_open, self._used, self._reviewed = False, used, 256
 
     def review(self, samples: int, total: Tensor, products: Tensor) -> None:
-        """Look at the data so far, each time that it has grown fourfold."""
-        if samples < max(self._next_review, 8 * len(total)):
+        """Look at the data so far, each time that it has grown severalfold."""
+        if samples < max((64 if self.is_open else 8) * self._reviewed, 4 * len(total)):
             return
         scatter = _mirrored(products) - total.outer(total / samples)
         squares = products.diagonal().clamp(min=1e-20 * samples)  # About the origin, which is what rounding sees.
-        margin = torch.where(products.diagonal() > 0, -1e-3 * squares, 1.0)
+        margin = torch.where(products.diagonal() > 0, -_FAR_ABOVE * squares, 1.0)
         self.is_open = not torch.linalg.cholesky_ex(scatter + margin.diag()).info
-        self._weights, self._next_review = samples / squares / len(total), 4 * samples
+        if not self.is_open and self._used:
+            values, squares = torch.linalg.eigvalsh(scatter).flip(0), squares.mean().expand_as(squares)
+            self.is_open = bool(values[: self._used(values)][-1] > _FAR_ABOVE * squares[0])
+        self._weights, self._reviewed = samples / squares / len(total), samples
 
     def suits(self, products: Tensor, count: int) -> bool:
         """Tell whether a chunk has the scale of the data before it. If not, the shortcut closes until a review."""

@@ -46,7 +46,9 @@ class _Request(NamedTuple):
     seed: int | None
 
     def is_few(self, size: int) -> bool:
-        return self.seed is not None and self.wanted is not None and size >= max(_LARGE, 8 * self.wanted)
+        if self.seed is None or self.wanted is None:
+            return False
+        return size >= (max(_LARGE, 8 * self.wanted) if self.wanted >= 1 else 2 * _LARGE)  # A share may take many.
 
     def kept(self, total: Tensor, energies: Tensor) -> int:
         if self.wanted is None or self.wanted >= 1:
@@ -96,7 +98,8 @@ def random_rows(count: int, like: Tensor, seed: int) -> Tensor:
 
 
 def _of_moments(batches: Iterable[Tensor], request: _Request) -> Spectrum:
-    samples, mean, scatter, dtype = moments(batches)
+    used = None if request.wanted is None else lambda energies: request.kept(energies.sum(), energies)
+    samples, mean, scatter, dtype = moments(batches, used=used)
     total = scatter.trace()
     found = _by_lanczos(lambda block: block @ scatter, scatter, total, request)
     return _spectrum(samples, mean, *(found or _by_eigh(scatter, total, request)), total, dtype)
