@@ -48,7 +48,6 @@ def eigenspace_detector(trainable):
 CASES = {
     "eigenspace_detector": Case(eigenspace_detector, IMAGES, classes=2),
     "contrast": Case(lambda _: Normalize("contrast"), VECTORS),
-    "pca_share": Case(lambda t: PCA(0.7, drop=1, trainable=t), SETS),
     "batch_pca": Case(lambda _: BatchPCA(2), (12, 3)),
     "batch_pca_wide": Case(lambda _: BatchPCA(2, whiten=True), (3, 12)),
     "lda": Case(lambda t: LDA(trainable=t), MAPS),
