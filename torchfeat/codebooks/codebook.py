@@ -1,5 +1,7 @@
 """What an encoder needs of a dictionary, however it was learned."""
 
+from typing import ClassVar
+
 from torch import Tensor
 
 from torchfeat.core.checks import check_choice, check_features, check_int
@@ -16,13 +18,16 @@ class Codebook(Stage):
     """`n_clusters` words, each a centre. `forward` gives the distances to them: `(B, D, ...)` to `(B, K, ...)`."""
 
     centers: Tensor
+    _owns_centers: ClassVar[bool] = True
+    """Whether `centers` is this stage's own tensor, and not that of a codebook inside it."""
 
     def __init__(self, n_clusters: int, measure: str, trainable: bool) -> None:
         super().__init__()
         self.n_clusters = check_int("n_clusters", n_clusters, high=MAX_WORDS)
         self.measure = check_choice("measure", measure, ("euclidean", "cosine"))
         self.trainable = trainable
-        self.register_fitted("centers", trainable=trainable)
+        if self._owns_centers:
+            self.register_fitted("centers", trainable=trainable)
 
     def forward(self, x: Tensor) -> Tensor:
         rows = self.rows(x)

@@ -6,54 +6,43 @@ import torch
 from torch import Tensor
 
 from torchfeat.codebooks.codebook import Codebook
+from torchfeat.codebooks.gates import Gates
 from torchfeat.core.checks import check_float, check_int
 from torchfeat.core.chunks import chunk_length, map_chunks
 from torchfeat.core.fusion import recomputed
-from torchfeat.core.layout import from_rows
+from torchfeat.core.keypoints import Keypoints, weigh
 from torchfeat.core.numerics import linear, reduce_by
-from torchfeat.core.stage import Stage
 from torchfeat.core.streams import Stream
 from torchfeat.distances.search import search, squared_distances_to
+from torchfeat.encoding.encoder import Encoder
+from torchfeat.encoding.pyramid import SpatialPyramid
 
 _SHARPNESS_A_SPACING = 2.0
 
 
-class Encoder(Stage):
-    """Codes over the K words of a codebook: `(B, D, ...)` to `(B, K, ...)`.
-
-    A subclass defines `encode`. `BagOfWords` calls `aggregate`, which never builds the map that `forward` returns.
-    """
-
-    def __init__(self, codebook: Codebook) -> None:
-        super().__init__()
-        if not isinstance(codebook, Codebook):
-            raise TypeError(f"{type(self).__name__} expects a codebook such as KMeans(200), got {codebook!r}")
-        self.codebook = codebook
+class Assignment(Encoder):
+    """Codes with one number a word, of which few are not zero: `(B, D, ...)` to `(B, K, ...)`."""
 
     def encode(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the words `(N, k)` of rows `(N, D)`, and their weights `(N, k)`, which are not negative."""
+        """Return the words `(N, k)` of rows `(N, D)`, and their weights `(N, k)`."""
         raise NotImplementedError
 
-    def forward(self, x: Tensor) -> Tensor:
-        return from_rows(self._dense(self.codebook.rows(x)), x).to(self.result_type(x))
-
-    def aggregate(self, rows: Tensor, cells: Tensor, count: int, reduce: str) -> Tensor:
-        """Return the `"sum"` or `"max"` `(count, K)` of the codes of the rows in each cell."""
+    def aggregate(self, rows: Tensor, x: Tensor | Keypoints, pool: SpatialPyramid) -> Tensor:
         words, weights = self.encode(rows)
+        return self._scatter(words, weigh(weights, x), *pool.locate(x), pool.reduce)[:-1]
+
+    def _scatter(self, words: Tensor, weights: Tensor, tiles: Tensor, count: int, reduce: str) -> Tensor:
+        """Pool codes that are not negative into `(count, K)`."""
         size = self.codebook.n_clusters
-        slots = words + size * cells[:, None]
+        slots = words + size * tiles[:, None]
         return reduce_by(weights.flatten(), slots.flatten(), count * size, reduce).view(count, size)
 
     def _dense(self, rows: Tensor) -> Tensor:
         words, weights = self.encode(rows)
         return weights.new_zeros(rows.shape[0], self.codebook.n_clusters).scatter(1, words, weights)
 
-    def _fit(self, stream: Stream) -> None:
-        if self.codebook.learns:
-            self.codebook._fit(stream)
 
-
-class HardAssignment(Encoder):
+class HardAssignment(Assignment):
     """Give weight 1 to the nearest word. It has no gradient; `SoftAssignment` is its differentiable form.
 
     Example:
@@ -66,7 +55,7 @@ class HardAssignment(Encoder):
         return self.codebook.nearest(rows, 1), rows.detach().sum(1, keepdim=True) * 0 + 1
 
 
-class SoftAssignment(Encoder):
+class SoftAssignment(Assignment):
     """Share weight 1 among words in proportion to exp(-sharpness * squared distance).
 
     Args:
@@ -90,7 +79,7 @@ class SoftAssignment(Encoder):
         if sharpness is None:
             self.register_fitted("fitted_sharpness")
             if codebook.is_fitted:
-                self._fit_sharpness()
+                self.set_fitted(fitted_sharpness=default_sharpness(codebook))
 
     def encode(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         embed, size = self.codebook.embed, self.codebook.n_clusters
@@ -99,19 +88,22 @@ class SoftAssignment(Encoder):
         # Words go on axis 0, because a softmax along so short a last axis is not vectorised.
         return words, (distances.T.contiguous() * -self._sharpness()).softmax(0).T
 
-    def aggregate(self, rows: Tensor, cells: Tensor, count: int, reduce: str) -> Tensor:
+    def aggregate(self, rows: Tensor, x: Tensor | Keypoints, pool: SpatialPyramid) -> Tensor:
         if not self._all_words:
-            return super().aggregate(rows, cells, count, reduce)
+            return super().aggregate(rows, x, pool)
+        tiles, count = pool.locate(x)
 
-        def pooled(rows: Tensor, cells: Tensor, centers: Tensor) -> Tensor:
-            return reduce_by(self._over_all(rows, centers), cells, count, reduce)
+        def pooled(centers: Tensor, rows: Tensor, tiles: Tensor, *weights: Tensor) -> Tensor:
+            codes = self._over_all(rows, centers)
+            return reduce_by(codes * weights[0][:, None] if weights else codes, tiles, count, pool.reduce)
 
+        each_row = [rows, tiles, x.weights.flatten().to(rows.dtype)] if isinstance(x, Keypoints) else [rows, tiles]
         if torch.compiler.is_compiling():
-            return pooled(rows, cells, self.codebook.centers)
+            return pooled(self.codebook.centers, *each_row)[:-1]
         length = max(count, chunk_length(2 * self.codebook.n_clusters, rows.device))
-        pieces = zip(rows.split(length), cells.split(length), strict=True)
-        parts = (recomputed(pooled, *piece, self.codebook.centers) for piece in pieces)
-        return functools.reduce(torch.add if reduce == "sum" else torch.maximum, parts)
+        pieces = zip(*(each.split(length) for each in each_row), strict=True)
+        parts = (recomputed(pooled, self.codebook.centers, *piece) for piece in pieces)
+        return functools.reduce(torch.add if pool.reduce == "sum" else torch.maximum, parts)[:-1]
 
     def _dense(self, rows: Tensor) -> Tensor:
         if not self._all_words:
@@ -120,14 +112,8 @@ class SoftAssignment(Encoder):
         return map_chunks(lambda piece: self._over_all(piece, centers), rows, floats_each=2 * centers.shape[0])
 
     def _over_all(self, rows: Tensor, centers: Tensor) -> Tensor:
-        # A row's own length shifts all its distances alike, and so drops out of the softmax.
-        centers = self.codebook.embed(centers.to(rows.dtype))
-        origin = centers.detach().mean(0)
-        centers, sharpness = centers - origin, self._sharpness()
-        logits = linear(
-            self.codebook.embed(rows) - origin, 2 * sharpness * centers, -sharpness * centers.square().sum(1)
-        )
-        return logits.softmax(1)
+        origin, weight, bias = gaussian_gates(self.codebook.embed(centers.to(rows.dtype)), self._sharpness())
+        return linear(self.codebook.embed(rows) - origin, weight, bias).softmax(1)
 
     def _sharpness(self) -> Tensor | float:
         self.check_fitted()
@@ -136,12 +122,22 @@ class SoftAssignment(Encoder):
     def _fit(self, stream: Stream) -> None:
         super()._fit(stream)
         if self.sharpness is None:
-            self._fit_sharpness()
+            self.set_fitted(fitted_sharpness=default_sharpness(self.codebook))
 
-    def _fit_sharpness(self) -> None:
-        centers = self.codebook.embed(self.codebook.centers.detach())
-        some = centers[:: -(-len(centers) // 1024)]
-        spacings = (some - centers[search(some, centers, min(2, len(centers)))[:, -1]]).square().sum(1)
-        spacings = spacings[spacings > 0]
-        spacing = spacings.sort().values[len(spacings) // 2] if len(spacings) else centers.new_ones(())
-        self.set_fitted(fitted_sharpness=_SHARPNESS_A_SPACING / spacing)
+
+def gaussian_gates(centers: Tensor, sharpness: Tensor | float) -> Gates:
+    """Return the gates that share a row in proportion to exp(-sharpness * squared distance)."""
+    # A row's own length shifts all its distances alike, and so drops out of the softmax.
+    origin = centers.detach().mean(0)
+    centers = centers - origin
+    return Gates(origin, 2 * sharpness * centers, -sharpness * centers.square().sum(1))
+
+
+def default_sharpness(codebook: Codebook) -> Tensor:
+    """Return 2 / s, where s is the median squared distance from a word to the next."""
+    centers = codebook.embed(codebook.centers.detach())
+    some = centers[:: -(-len(centers) // 1024)]
+    spacings = (some - centers[search(some, centers, min(2, len(centers)))[:, -1]]).square().sum(1)
+    spacings = spacings[spacings > 0]
+    spacing = spacings.sort().values[len(spacings) // 2] if len(spacings) else centers.new_ones(())
+    return _SHARPNESS_A_SPACING / spacing

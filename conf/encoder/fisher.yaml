@@ -1,0 +1,2 @@
+_target_: torchfeat.FisherVector
+codebook: ${codebook}

@@ -1,0 +1,4 @@
+_target_: torchfeat.LLC
+codebook: ${codebook}
+neighbors: 5
+regularization: 1e-4

@@ -1,0 +1,4 @@
+_target_: torchfeat.VLAD
+codebook: ${codebook}
+soft: false
+sharpness: null

@@ -1,0 +1,6 @@
+_target_: torchfeat.KeypointPatches
+max_keypoints: 500
+detector: corners  # or blobs
+size: 11
+upright: true
+threshold: 1e-3
