@@ -5,8 +5,9 @@ defaults:
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
-task: train    # train, predict, train_detector, detect or inspect
-model: null    # the saved model that task=predict, task=detect and task=inspect use
+task: train    # train, predict, train_detector, detect, inspect, extract or search
+model: null    # a saved model, for every task that does not train
+query: null    # the image, or a folder of them, that task=search looks for
 output: null   # a new folder under runs/
 device: auto   # auto, cpu, cuda or cuda:N
 seed: 0
@@ -36,6 +37,11 @@ split:
   groups: null      # a regular expression; files with the same match stay on one side
   validation: null  # the share of training images to validate on; null is none, but 0.2 in a sweep
 
+finetune:
+  epochs: 0       # of gradient descent on the stages that have trainable=true, after the fit
+  rate: 0.01      # Adam's first step, as a share of each tensor's size
+  batch_size: 64
+
 detection:
   threshold: null  # replaces a saved detector's own
   iou: 0.5         # from which a detection counts as a hit
@@ -44,6 +50,14 @@ detection:
 
 inspection:
   pictures: 20
+
+extraction:
+  fit_images: 2000  # without model=, the pipeline is fitted on at most this many of the images
+
+search:
+  top: 100       # how many images to list for each query
+  measure: null  # such as cosine or chi2; null follows the pipeline's classifier
+  pictures: 20   # for how many queries to draw the results
 
 hydra:
   output_subdir: null
