@@ -3,6 +3,7 @@
 import torch
 
 from tests.case import COLOR, IMAGES, MAPS, SETS, VECTORS, Case
+from tests.encoding import cases as encoding
 from tests.subspace import cases as subspace
 from torchfeat import (
     GIST,
@@ -146,6 +147,7 @@ CASES = {
     "neighbors_l1": Case(lambda t: NearestNeighbors(measure="l1", trainable=t), VECTORS),
     "neighbors_hellinger": Case(lambda t: NearestNeighbors(measure="hellinger", trainable=t), VECTORS),
     **subspace.CASES,
+    **encoding.CASES,
 }
 
 EXEMPTIONS = {
@@ -153,4 +155,5 @@ EXEMPTIONS = {
     ("hog_maskfeat", "integers"): "sums of scaled integers round, so a direction on a bin's edge can change sides",
     ("histogram_hard", "gradient"): "a hard vote is constant wherever it is continuous",
     **subspace.EXEMPTIONS,
+    **encoding.EXEMPTIONS,
 }

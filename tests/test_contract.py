@@ -206,6 +206,7 @@ def test_bad_training_data_is_refused_and_the_old_state_stays(case, device, flaw
     assert_close(stage.state_dict(), state, atol=0, rtol=0)
 
 
+@pytest.mark.slow
 @each_case()
 def test_compiles_without_graph_breaks(case, device):
     torch.compiler.reset()
@@ -218,6 +219,7 @@ def test_compiles_without_graph_breaks(case, device):
         assert_close(got, wanted, atol=1e-4 * wanted.abs().max().item(), rtol=0)
 
 
+@pytest.mark.slow
 @each_case()
 def test_exports_with_a_dynamic_batch(case, device):
     stage = case.fitted(device)

@@ -1,6 +1,7 @@
 """Classical image representations as batched, differentiable torch modules."""
 
 from torchfeat import functional
+from torchfeat.classifiers.faces import FaceRecognizer
 from torchfeat.classifiers.neighbors import NearestNeighbors
 from torchfeat.classifiers.svm import SVM
 from torchfeat.codebooks.kmeans import KMeans
@@ -11,12 +12,14 @@ from torchfeat.core.pipeline import Concat, Pipeline
 from torchfeat.core.reshape import Flatten, Resize
 from torchfeat.core.saving import load, save
 from torchfeat.core.stage import Stage
+from torchfeat.descriptors.backbone import Backbone
 from torchfeat.descriptors.cells import HOGCells
 from torchfeat.descriptors.gist import GIST
 from torchfeat.descriptors.hog import HOG
 from torchfeat.descriptors.patches import Patches
 from torchfeat.descriptors.sift import DenseSIFT
 from torchfeat.detection.sliding_window import SlidingWindowDetector
+from torchfeat.encoding import *  # noqa: F403
 from torchfeat.encoding.assignment import HardAssignment, SoftAssignment
 from torchfeat.encoding.bag import BagOfWords
 from torchfeat.encoding.kernel_map import KernelMap
@@ -27,20 +30,35 @@ from torchfeat.filters.derivatives import GaussianDerivatives
 from torchfeat.histograms.back_projection import BackProjection
 from torchfeat.histograms.histogram import Histogram
 from torchfeat.histograms.loss import HistogramLoss
-from torchfeat.subspace import *  # noqa: F403
+from torchfeat.subspace.anomaly import SubspaceAnomaly
+from torchfeat.subspace.batch import BatchPCA
+from torchfeat.subspace.cca import CCA
+from torchfeat.subspace.ica import ICA
+from torchfeat.subspace.lda import LDA
+from torchfeat.subspace.nmf import NMF
+from torchfeat.subspace.parametric import ParametricEigenspace
 from torchfeat.subspace.pca import PCA
+from torchfeat.subspace.scorer import EigenspaceScorer
 
 __all__ = [
+    "CCA",
     "GIST",
     "HOG",
+    "ICA",
+    "LDA",
+    "NMF",
     "PCA",
     "SVM",
     "YC1C2",
     "BackProjection",
+    "Backbone",
     "BagOfWords",
+    "BatchPCA",
     "Chromaticity",
     "Concat",
     "DenseSIFT",
+    "EigenspaceScorer",
+    "FaceRecognizer",
     "FilterBank",
     "Flatten",
     "GaussianDerivatives",
@@ -54,6 +72,7 @@ __all__ = [
     "NearestNeighbors",
     "Normalize",
     "NotFittedError",
+    "ParametricEigenspace",
     "Patches",
     "Pipeline",
     "Resize",
@@ -61,9 +80,10 @@ __all__ = [
     "SoftAssignment",
     "SpatialPyramid",
     "Stage",
+    "SubspaceAnomaly",
     "functional",
     "fusion",
     "load",
     "save",
 ]
-__all__ += subspace.__all__  # noqa: F405
+__all__ += encoding.__all__  # noqa: F405

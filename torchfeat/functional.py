@@ -3,5 +3,6 @@
 from torchfeat.distances.measures import paired, pairwise
 from torchfeat.distances.search import nearest
 from torchfeat.filters.kernels import gabor_kernels
+from torchfeat.subspace.alignment import align
 
-__all__ = ["gabor_kernels", "nearest", "paired", "pairwise"]
+__all__ = ["align", "gabor_kernels", "nearest", "paired", "pairwise"]

@@ -20,7 +20,7 @@ pipeline:
     _target_: torchfeat.Flatten
   normalize: ${normalize}
   classifier:
-    _target_: torchfeat.classifiers.FaceRecognizer
+    _target_: torchfeat.FaceRecognizer
     project: ${reduce}
     nearest: ${classifier}
     reject: 0.05  # the share of known people's images that may be taken for unknown

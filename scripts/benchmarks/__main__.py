@@ -5,7 +5,7 @@ import sys
 
 import torch
 
-from benchmarks import gradients, histograms, program, subspace, words
+from benchmarks import encodings, floors, gradients, histograms, program, subspace, words
 from benchmarks.harness import Row
 
 CASES = {
@@ -15,6 +15,8 @@ CASES = {
         *(gradients.hog, gradients.hog_skimage, gradients.hog_backward, gradients.detection),
         *(histograms.filters, histograms.derivatives, histograms.hard, histograms.soft, histograms.measures),
         *subspace.CASES,
+        *encodings.CASES,
+        *(floors.floors, floors.fused_search, floors.flash_kmeans, floors.large_pca),
     )
 }
 

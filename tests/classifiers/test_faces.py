@@ -2,8 +2,7 @@ import pytest
 import torch
 
 import torchfeat
-from torchfeat import LDA, PCA, NearestNeighbors
-from torchfeat.classifiers import FaceRecognizer
+from torchfeat import LDA, PCA, FaceRecognizer, NearestNeighbors
 
 
 def faces(people):

@@ -61,8 +61,8 @@ def test_nothing_cancels_far_from_the_origin(device, rows, features):
 def test_the_kernel_finds_what_topk_does(n, m, k, threads, values):
     scores = torch.randint(-values, values, (n, m)).float()
     with with_kernels(threads):
-        found = search._smallest(scores.clone(), k)
-        assert search._smallest(scores * torch.nan, k).max() < m
+        found = search.smallest(scores.clone(), k)
+        assert search.smallest(scores * torch.nan, k).max() < m
     assert scores.gather(1, found).equal(scores.topk(k, largest=False).values)
     assert found.sort(1).values.diff(dim=1).all()
 

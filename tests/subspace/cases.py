@@ -12,6 +12,7 @@ from torchfeat import (
     Backbone,
     BatchPCA,
     EigenspaceScorer,
+    FaceRecognizer,
     NearestNeighbors,
     Normalize,
     ParametricEigenspace,
@@ -21,7 +22,6 @@ from torchfeat import (
     Stage,
     SubspaceAnomaly,
 )
-from torchfeat.classifiers import FaceRecognizer
 
 
 class PosedCase(Case):

@@ -1,5 +1,1 @@
 """From vectors to class scores."""
-
-from torchfeat.classifiers.faces import FaceRecognizer
-
-__all__ = ["FaceRecognizer"]

@@ -12,6 +12,8 @@ from torchfeat.codebooks.seeding import draw, random_centers, spread_centers
 from torchfeat.core.checks import check_choice, check_features, check_float, check_int, check_seed, check_vectors
 from torchfeat.core.layout import to_float
 from torchfeat.core.numerics import reduce_by
+from torchfeat.core.ranks import ALONE, Ranks
+from torchfeat.core.shards import present
 from torchfeat.core.statistics import sample
 from torchfeat.core.streams import Stream
 
@@ -96,17 +98,19 @@ class KMeans(Codebook):
         *,
         keep: Iterable[str] = (),
         sample_weight: Tensor | None = None,
+        distributed: Any = False,
     ) -> Self:
         """Fit as any stage does. For a tensor `(B, D, ...)`, `sample_weight` is `(B, ...)` or `(B,)`."""
         if sample_weight is None:
-            return super().fit(data, labels, keep=keep)
-        with self._fitting():
-            rows, weights = self._weighted(data, sample_weight)
+            return super().fit(data, labels, keep=keep, distributed=distributed)
+        with self._fitting(distributed=distributed) as ranks:
+            parts = present(ranks.together(lambda: self._weighted(data, sample_weight) if len(data) else None))  # type: ignore[arg-type]
+            rows, weights = map(torch.cat, zip(*parts, strict=True))
             if len(rows) > self._sample_size:
-                self._cluster(rows[draw(weights, self._sample_size, self._generator(rows))], None)
+                self._cluster(rows[draw(weights, self._sample_size, self._generator(rows))], None, ranks)
                 self.set_fitted(counts=self.counts * weights.sum() / self._sample_size)
             else:
-                self._cluster(rows, weights)
+                self._cluster(rows, weights, ranks)
         return self
 
     def partial_fit(self, x: Tensor, *, sample_weight: Tensor | None = None) -> Self:
@@ -132,9 +136,9 @@ class KMeans(Codebook):
         return self
 
     def _fit(self, stream: Stream) -> None:
-        self._cluster(sample(stream.rows(), self._sample_size, self.seed), None)
+        self._cluster(sample(stream.rows(), self._sample_size, self.seed), None, stream.ranks)
 
-    def _cluster(self, rows: Tensor, weights: Tensor | None) -> None:
+    def _cluster(self, rows: Tensor, weights: Tensor | None, ranks: Ranks = ALONE) -> None:
         count, clusters = len(rows), self.n_clusters
         if count < clusters:
             raise ValueError(f"KMeans needs at least n_clusters={clusters} samples, got {count}; ask for fewer")
@@ -152,7 +156,7 @@ class KMeans(Codebook):
             centers = _SEEDINGS[self.init](rows, chances, clusters, generator)
         incremental = self.algorithm == "minibatch"
         affordable = round(_MINIBATCH_WORK / (count * clusters * (rows.shape[1] + 16))) if incremental else 100
-        partition = Partition(rows, weights, centers, spherical=self.measure == "cosine")
+        partition = Partition(rows, weights, ranks.first(centers), self.measure == "cosine", ranks)
         partition.optimize(
             batch_size=self.batch_size or max(8 * clusters, 4096 if incremental else 1 << 16),
             incremental=incremental,

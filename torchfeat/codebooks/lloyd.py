@@ -3,6 +3,8 @@
 Each row remembers its cluster, and a centre is always the mean of the rows that name it. Lloyd's algorithm moves the
 centres after each pass. The mini-batch form moves them after each batch (the incremental EM of Neal and Hinton 1998):
 it has the same fixed points, needs no learning rate, and gets near one in a few passes.
+
+All ranks hold the same rows and share the search. They exchange the labels, which are far fewer bytes than the sums.
 """
 
 import torch
@@ -10,6 +12,7 @@ from torch import Tensor
 
 from torchfeat.core.chunks import map_chunks
 from torchfeat.core.numerics import is_checkpoint, reduce_by, unit_length
+from torchfeat.core.ranks import ALONE, Ranks
 from torchfeat.distances.search import search
 
 _WARM_UP = (16, 8, 4)
@@ -19,7 +22,10 @@ _WARM_UP = (16, 8, 4)
 class Partition:
     """Rows `(N, D)` with optional float64 weights, the cluster of each, and each cluster's running sums."""
 
-    def __init__(self, rows: Tensor, weights: Tensor | None, centers: Tensor, spherical: bool) -> None:
+    def __init__(
+        self, rows: Tensor, weights: Tensor | None, centers: Tensor, spherical: bool, ranks: Ranks = ALONE
+    ) -> None:
+        self.ranks = ranks
         self.rows, self.weights, self.centers, self.spherical = rows, weights, centers, spherical
         # The last slot takes the rows that have no cluster yet.
         self.labels = torch.full((len(rows),), len(centers), device=rows.device)
@@ -36,14 +42,14 @@ class Partition:
         for step, end in enumerate([*warm_up, *[count] * max_iter], -len(warm_up)):
             for start in range(0, end, batch_size):
                 batch = slice(start, min(start + batch_size, end))
-                self.move(batch, search(self.rows[batch], self.centers)[:, 0])
+                self.move(batch, self.ranks.share(lambda rows: search(rows, self.centers)[:, 0], self.rows[batch]))
                 if incremental or batch.stop == end:
                     self.update_centers()
             if step < 0:
                 continue
             previous, error = error, (total - self._explained()).relu()
             due = is_checkpoint(step, self.rows.device) or step in (0, max_iter - 1)
-            if due and not self._revive() and previous - error <= tol * error:
+            if due and self.ranks.first(not self._revive() and bool(previous - error <= tol * error)):
                 return
 
     def move(self, which: slice | Tensor, labels: Tensor) -> None:

@@ -6,12 +6,15 @@ from typing import Any, overload
 import torch
 from torch import Tensor, nn
 
+from torchfeat.core.keypoints import Keypoints, apply_stage
 from torchfeat.core.stage import Stage, fit_part, learns
 from torchfeat.core.streams import Stream
 
 
 class _Container(Stage):
     """Named modules in order. Positional ones are named by their position, and `None` omits one."""
+
+    takes_keypoints = True
 
     def __init__(self, /, *unnamed: nn.Module | None, **named: nn.Module | None) -> None:
         super().__init__()
@@ -35,14 +38,7 @@ class _Container(Stage):
 
     def _share(self, stream: Stream) -> Stream:
         """Prepare `stream` for a pass by each stage that learns."""
-        if sum(map(learns, self)) < 2:
-            return stream
-        if stream.once:
-            raise TypeError(
-                "several stages have to read the training data, but an iterator can be read only once; "
-                "pass a tensor, a list of batches or a DataLoader"
-            )
-        return stream.replayed()
+        return stream if sum(map(learns, self)) < 2 else stream.for_several_passes()
 
 
 class Pipeline(_Container):
@@ -61,7 +57,7 @@ class Pipeline(_Container):
 
     def forward(self, x: Tensor) -> Tensor:
         for stage in self:
-            x = stage(x)
+            x = apply_stage(stage, x)
         return x
 
     @torch.no_grad()
@@ -114,6 +110,8 @@ class Concat(_Container):
 
     def forward(self, x: Tensor) -> Tensor:
         features = [branch(x) for branch in self]
+        if any(isinstance(each, Keypoints) for each in features):
+            raise ValueError("Concat joins tensors, but a branch gives keypoints; end each in BagOfWords")
         if any(each.shape[2:] != features[0].shape[2:] for each in features):
             shapes = {name: tuple(each.shape) for name, each in zip(self._modules, features, strict=True)}
             raise ValueError(f"branches may differ on axis 1 only, got {shapes}; end each in Flatten or BagOfWords")

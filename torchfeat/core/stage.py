@@ -12,6 +12,8 @@ from torch import Tensor, nn
 from torchfeat.core.checks import NotFittedError, check_bool, check_choice
 from torchfeat.core.fusion import job
 from torchfeat.core.numerics import no_autocast
+from torchfeat.core.ranks import Ranks
+from torchfeat.core.shards import shared
 from torchfeat.core.streams import Stream
 
 S = TypeVar("S", bound="Stage")
@@ -88,7 +90,14 @@ class Stage(nn.Module):
 
     # Fitting
 
-    def fit(self, data: Tensor | Iterable[Any], labels: Tensor | None = None, *, keep: Iterable[str] = ()) -> Self:
+    def fit(
+        self,
+        data: Tensor | Iterable[Any],
+        labels: Tensor | None = None,
+        *,
+        keep: Iterable[str] = (),
+        distributed: Any = False,
+    ) -> Self:
         """Learn from data, without gradients. If that fails, the earlier state stays.
 
         Args:
@@ -96,10 +105,12 @@ class Stage(nn.Module):
                 the stage's GPU. The state of a stage on the CPU goes to where the data is.
             labels: One for each sample of a tensor.
             keep: Names of fitted parts to leave as they are, such as `"reduce"` or `"words.encoder.codebook"`.
+            distributed: True, or a process group, makes `data` this rank's shard of the data of one fit. Every rank
+                must call `fit`, also with an empty shard, and all end with the same state.
         """
-        with self._fitting([keep] if isinstance(keep, str) else keep):
+        with self._fitting(keep, distributed) as ranks:
             if self.learns:
-                self._fit(self._stream(data, labels))
+                self._fit(shared(self._stream(data, labels), ranks, data))
         return self
 
     def _fit(self, stream: Stream) -> None:
@@ -110,8 +121,9 @@ class Stage(nn.Module):
         return Stream.of(data, labels, None if self._anchor.is_cpu else self._anchor.device)
 
     @contextmanager
-    def _fitting(self, keep: Iterable[str] = ()) -> Iterator[None]:
+    def _fitting(self, keep: Iterable[str] = (), distributed: Any = False) -> Iterator[Ranks]:
         """Enter evaluation mode and full precision, and restore the state after an error."""
+        ranks, keep = Ranks.of(distributed), [keep] if isinstance(keep, str) else keep
         parts = dict(self.named_modules(remove_duplicate=False))
         kept = [parts[check_choice("each name in keep", name, list(parts)[1:])] for name in keep]
         stages = [part for part in kept if isinstance(part, Stage)]
@@ -127,7 +139,11 @@ class Stage(nn.Module):
             # Tensors made in inference mode could not be trained, or even differentiated through, afterwards.
             cpu, cuda = torch.device("cpu"), torch.device("cuda")
             with torch.inference_mode(False), torch.no_grad(), no_autocast(cpu), no_autocast(cuda), job():
-                yield
+                yield ranks
+                if ranks.size > 1:  # Processors of two kinds may round the same steps differently.
+                    values = ranks.first([getattr(owner, name).data for owner, name, _ in state])
+                    for (owner, name, _), value in zip(state, values, strict=True):
+                        owner._assign(name, value)
         except BaseException:
             for owner, name, value in state:
                 owner._assign(name, value)

@@ -1,4 +1,7 @@
-"""The three ways in which a fit reads a stream: moments, a bounded sample, and all vectors."""
+"""The three ways in which a fit reads a stream: moments, a bounded sample, and all vectors.
+
+Over ranks, each gives every rank the result for the data of all.
+"""
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
@@ -11,6 +14,7 @@ from torch import Tensor
 from torchfeat.core.checks import check_features, check_vectors
 from torchfeat.core.chunks import chunk_length
 from torchfeat.core.layout import to_float
+from torchfeat.core.shards import Rows, present
 from torchfeat.core.streams import Stream
 
 _STRIP, _FAR_ABOVE = 48, 1e-3
@@ -34,8 +38,32 @@ def moments(
     Sums are taken about the mean of the first rows, so data far from the origin loses nothing to cancellation.
     If only the scatter's leading eigenvalues matter, `used` tells from all of them, largest first, how many do.
     """
+    rows = Rows.of(batches)
+    own: list[Moments] = []
+
+    def summary() -> Moments | None:
+        own.extend(_own_moments(rows.own, diagonal, used))
+        return own[0]._replace(scatter=own[0].mean) if own else None  # The scatters are summed, not gathered.
+
+    parts = present(rows.ranks.together(summary))
+    if rows.ranks.size == 1:
+        return own[0]
+    for part in parts:
+        check_features("fit", part.mean[None], len(parts[0].mean))
+    samples = sum(part.samples for part in parts)
+    mean = parts[0].mean + sum((part.mean - parts[0].mean) * (part.samples / samples) for part in parts)
+    scatter = mean.new_zeros(len(mean) if diagonal else (len(mean), len(mean)))
+    for part in own:
+        shift = part.mean - mean
+        scatter += part.scatter + part.samples * (shift.square() if diagonal else shift.outer(shift))
+    return Moments(samples, mean, rows.ranks.total(scatter), parts[0].dtype)
+
+
+def _own_moments(batches: Iterable[Tensor], diagonal: bool, used: Callable[[Tensor], int] | None) -> list[Moments]:
+    """Return the moments of this rank's rows, or nothing if it has none."""
     batches = iter(batches)
-    first = next(batches)
+    if (first := next(batches, None)) is None:
+        return []
     dimension = first.shape[1]
     length = max(256 if diagonal else 2048, chunk_length(4 * dimension, first.device))
     origin = first[:length].mean(0, dtype=torch.float64).to(torch.promote_types(first.dtype, torch.float32))
@@ -56,7 +84,7 @@ def moments(
                 shortcut.review(samples, total, products)
     shift = total / samples
     scatter = products - total * shift if diagonal else _mirrored(products) - total.outer(shift)
-    return Moments(samples, origin + shift, scatter, first.dtype)
+    return [Moments(samples, origin + shift, scatter, first.dtype)]
 
 
 class _Shortcut:
@@ -139,6 +167,33 @@ def sample(batches: Iterable[Tensor], size: int, seed: int) -> Tensor:
     This is reservoir sampling: row t replaces a random one with probability size / (t + 1). The draws are made on the
     host, so they depend neither on the device nor on the batch sizes.
     """
+    rows = Rows.of(batches)
+    ranks, own = rows.ranks, []
+
+    def count() -> int | None:
+        reservoir, seen = _reservoir(rows.own, size, [seed, ranks.rank] if ranks.rank else seed)
+        own.extend(reservoir)
+        return seen or None
+
+    counts = ranks.together(count)
+    total = sum(present(counts))
+    if ranks.size == 1:
+        return own[0]
+    # How many rows of a uniform sample of all each rank would hold.
+    random, sizes = np.random.default_rng([seed, ranks.size]), np.array([each or 0 for each in counts])
+    if total < 10**9:
+        shares = random.multivariate_hypergeometric(sizes, min(size, total))
+    else:  # That is NumPy's limit, and drawing with replacement is the same there.
+        shares = np.minimum(random.multinomial(size, sizes / total), sizes)
+    chosen = [each[torch.from_numpy(random.permutation(len(each))[: shares[ranks.rank]])] for each in own]
+    parts = [part for each in ranks.gather(chosen) for part in each]
+    for part in parts:
+        check_features("fit", part, parts[0].shape[1])
+    return torch.cat(parts)
+
+
+def _reservoir(batches: Iterable[Tensor], size: int, seed: int | list[int]) -> tuple[list[Tensor], int]:
+    """Return a sample of this rank's rows, or nothing if it has none, and their number."""
     random = np.random.default_rng(seed)
     filling: list[Tensor] = []
     reservoir, seen, dimension = None, 0, None
@@ -156,7 +211,7 @@ def sample(batches: Iterable[Tensor], size: int, seed: int) -> Tensor:
         slots, winners = np.unique(slots[latest_first], return_index=True)
         source, target = (torch.from_numpy(index).to(rows.device) for index in (latest_first[winners], slots))
         reservoir.index_copy_(0, target, rows.index_select(0, source))
-    return torch.cat(filling) if reservoir is None else reservoir
+    return ([torch.cat(filling) if reservoir is None else reservoir] if seen else []), seen
 
 
 def collect(stream: Stream, owner: object, check: Callable[[object, Tensor], Tensor]) -> tuple[Tensor, Tensor]:

@@ -10,7 +10,9 @@ from torch import Tensor
 
 from torchfeat.core.chunks import chunk_length
 from torchfeat.core.fusion import expecting
+from torchfeat.core.keypoints import Keypoints, values_of, without_padding
 from torchfeat.core.layout import to_float, to_rows
+from torchfeat.core.ranks import ALONE
 
 REPLAY_BYTES = 256 << 20
 """The most that a stream keeps in memory to avoid computing its batches again."""
@@ -19,16 +21,27 @@ _ENDLESS = 1e9
 """The repeats announced for a stream that does not tell its length: such streams are usually long."""
 
 
+class NoDataError(ValueError):
+    """A stream has no samples. That is no error for the shard of one rank."""
+
+    def __init__(self, message: str = "the training data is empty; fit needs at least one sample") -> None:
+        super().__init__(message)
+
+
 class Batch(NamedTuple):
     """Samples, their labels if there are any, and how many batches of this size the whole stream amounts to."""
 
     x: Tensor
+    """Or `Keypoints`, which a fit reads through `Stream.rows`."""
     y: Tensor | None
     repeats: float
 
 
 class Stream:
     """A re-iterable of batches. A pass that meets no sample, NaN or infinity raises an error."""
+
+    ranks = ALONE
+    """The processes over which the data is spread. `shards` says what that changes."""
 
     def __init__(self, batches: Callable[[], Iterator[Batch]], *, once: bool = False, in_memory: bool = False) -> None:
         self._batches = batches
@@ -39,6 +52,8 @@ class Stream:
     @classmethod
     def of(cls, data: Any, labels: Any = None, device: torch.device | None = None) -> "Stream":
         """Wrap a tensor with its labels, or an iterable whose batches are `x` or `(x, y)`, to arrive on `device`."""
+        if isinstance(data, Keypoints):
+            data, labels = [(data, labels)], None
         in_memory = isinstance(data, Tensor | np.ndarray)
         if not in_memory and (isinstance(data, str) or not (isinstance(data, Iterable) or hasattr(data, "__len__"))):
             raise TypeError(f"fit expects a tensor or an iterable of batches, got {type(data).__name__}")
@@ -54,6 +69,11 @@ class Stream:
     def __iter__(self) -> Iterator[Batch]:
         return self._batches()
 
+    @property
+    def own(self) -> "Stream":
+        """The part of the data that this process holds."""
+        return self
+
     def map(self, function: Callable[[Tensor], Tensor]) -> "Stream":
         """Return the stream of `function(x)`, computed anew in each pass."""
 
@@ -65,12 +85,30 @@ class Stream:
 
         return Stream(lambda: _checked(batches()), once=self.once)
 
-    def rows(self) -> Iterator[Tensor]:
-        """Yield each batch as floating point rows `(N, D)`."""
+    def rows(self) -> Iterable[Tensor]:
+        """Yield each batch as floating point rows `(N, D)`. The padding of keypoints is left out."""
+        found = False
         for batch in self:
+            if isinstance(batch.x, Keypoints):
+                if len(rows := batch.x.rows()):
+                    found = True
+                    yield to_float(rows)
+                continue
             if batch.x.ndim < 2:
                 raise ValueError(f"fit expects features on axis 1, got shape {tuple(batch.x.shape)}; add that axis")
+            found = True
             yield to_float(to_rows(batch.x))
+        if not found:
+            raise NoDataError("no training image has a keypoint; lower the detector's threshold, or use DenseSIFT")
+
+    def for_several_passes(self) -> "Stream":
+        """Return `replayed()`, unless the data can be read only once."""
+        if self.once:
+            raise TypeError(
+                "several stages have to read the training data, but an iterator can be read only once; "
+                "pass a tensor, a list of batches or a DataLoader"
+            )
+        return self.replayed()
 
     def replayed(self) -> "Stream":
         """Return a stream that computes its batches once if they fit in `REPLAY_BYTES`, and in each pass if not."""
@@ -109,11 +147,12 @@ def _cut(data: Tensor | np.ndarray, labels: Any, device: torch.device | None) ->
 
 def _read(loader: Any) -> Iterator[Batch]:
     for item in loader:
+        item = (item,) if isinstance(item, Keypoints) else item
         if isinstance(item, tuple | list) and len(item) not in (1, 2):
             raise ValueError(f"each batch must be x or a pair (x, y), got a sequence of {len(item)}")
         x, y = _pair(*item) if isinstance(item, tuple | list) else _pair(item)
-        if len(x):
-            yield Batch(x, y, announced(loader, len(x)))
+        if count := len(values_of(x)):
+            yield Batch(x, y, announced(loader, count))
 
 
 def announced(loader: object, batch_size: int) -> float:
@@ -128,7 +167,9 @@ def _length(value: object) -> int | None:
     return None
 
 
-def _pair(x: Any, y: Any = None) -> tuple[Tensor, Tensor | None]:
+def _pair(x: Any, y: Any = None) -> tuple[Any, Tensor | None]:
+    if isinstance(x, Keypoints):
+        return Keypoints(*[each.detach() for each in x]), _pair(x.weights, y)[1]
     if not isinstance(x, Tensor | np.ndarray) or x.ndim == 0:
         raise TypeError(f"each batch must be a tensor with samples on axis 0, got {type(x).__name__}; use a DataLoader")
     if y is not None:
@@ -145,12 +186,12 @@ def _checked(batches: Iterator[Batch]) -> Iterator[Batch]:
     """Pass batches on, and read the verdict back only after 1, 2, 4, ... of them, so that a GPU seldom waits."""
     count, flaw = 0, torch.zeros(())
     for count, batch in enumerate(batches, 1):
-        if batch.x.is_floating_point():
-            flaw = flaw + batch.x.sum(dtype=torch.promote_types(batch.x.dtype, torch.float32)) * 0
+        if (values := without_padding(batch.x)).is_floating_point():
+            flaw = flaw + values.sum(dtype=torch.promote_types(values.dtype, torch.float32)) * 0
         if count.bit_count() == 1 and flaw.isnan():
             break
         yield batch
     if flaw.isnan():
         raise ValueError("the training data holds NaN or infinity; remove or repair those samples")
     if count == 0:
-        raise ValueError("the training data is empty; fit needs at least one sample")
+        raise NoDataError

@@ -31,6 +31,7 @@ class ImageBatches:
         batch_size: The most images in a batch. Large images come in smaller batches.
         on_error: Gets the error of each image that cannot be decoded, which is then left out. The default raises it.
         on_progress: Gets the number of images done, after each batch of a pass.
+        shard: (index, count) gives only every count-th image, from that one on, as the share of one rank.
     """
 
     def __init__(
@@ -43,6 +44,7 @@ class ImageBatches:
         batch_size: int = 256,
         on_error: Callable[[UnreadableImageError], object] | None = None,
         on_progress: Callable[[int], object] | None = None,
+        shard: tuple[int, int] = (0, 1),
     ) -> None:
         self.dataset = images
         self._labels = torch.arange(len(images)) if labels is None else torch.as_tensor(labels)
@@ -51,8 +53,9 @@ class ImageBatches:
         self._color, self._device = check_choice("color", color, COLORS), torch.device(device)
         self._on_error, self._on_progress = on_error, on_progress
         by_size = defaultdict(list)
-        for index, image in enumerate(images):
-            by_size[image.size].append(index)
+        self._shards = check_int("the count of shards", shard[1])
+        for index in range(check_int("the index of a shard", shard[0], 0, self._shards - 1), len(images), self._shards):
+            by_size[images[index].size].append(index)
         pixels = _PIXELS_A_CORE * min(torch.get_num_threads(), 16) if self._device.type == "cpu" else _PIXELS_A_GPU
         self._plan: list[list[int]] = []
         for (height, width), indices in by_size.items():
@@ -72,7 +75,7 @@ class ImageBatches:
                     yield pixels.to(self._device, non_blocking=True), labels
                     done += len(labels)
                     if self._on_progress:
-                        self._on_progress(done)
+                        self._on_progress(min(done * self._shards, len(self.dataset)))
         finally:
             pool.shutdown(cancel_futures=True)
 

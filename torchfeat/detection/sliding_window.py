@@ -195,7 +195,7 @@ class SlidingWindowDetector(Stage):
         """Flatten the features `(N, D, h, w)` of windows in the order that the scorer takes."""
         return self.features.flatten(windows) if isinstance(self.features, HOG) else windows.flatten(1)
 
-    def fit(self, data: Any, labels: Any = None, *, keep: Iterable[str] = ()) -> Self:
+    def fit(self, data: Any, labels: Any = None, *, keep: Iterable[str] = (), distributed: Any = False) -> Self:
         """Train from crops or from images with boxes.
 
         Args:
@@ -205,13 +205,14 @@ class SlidingWindowDetector(Stage):
                 of `"boxes"` and, optionally, `"iscrowd"`, which marks regions to leave alone. An `EigenspaceScorer`
                 learns from the objects alone, so crops that are all objects need no labels.
             keep: Names of fitted parts to leave as they are.
+            distributed: As for any stage.
         """
-        with self._fitting([keep] if isinstance(keep, str) else keep):
-            Trainer(self, data, labels).run()
+        with self._fitting(keep, distributed) as ranks:
+            Trainer(self, data, labels, ranks).run()
         return self
 
     def _fit(self, stream: Any) -> None:
-        Trainer(self, stream, None).run()
+        Trainer(self, stream.own, None, stream.ranks).run()
 
     def _score_maps(self, images: Tensor, pyramid: Sequence[Level]) -> list[Tensor]:
         octaves, (down, across) = Octaves(images), self.sides

@@ -1,13 +1,15 @@
 """Training a sliding-window detector: windows on objects against background, and then against its own mistakes."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
 from torchfeat.core.fusion import expecting
+from torchfeat.core.ranks import Ranks
+from torchfeat.core.shards import shared
 from torchfeat.core.stage import Stage, fit_part, learns
 from torchfeat.core.streams import Batch, Stream
 from torchfeat.detection.evaluation import coverage
@@ -28,35 +30,52 @@ _MARGIN = -1.0
 """Background that scores more lies inside an SVM's margin, and so has something to teach."""
 
 
+Scored = list[tuple[Tensor, Tensor]]
+"""Batches of vectors, each with their scores."""
+
+
 class Trainer:
     """One fit of a detector.
 
     Windows are cut out with a stride of context around them, so that their features are those that the search sees.
     """
 
-    def __init__(self, detector: "SlidingWindowDetector", data: Any, labels: Any) -> None:
+    def __init__(self, detector: "SlidingWindowDetector", data: Any, labels: Any, ranks: Ranks) -> None:
         self.needs_background = not isinstance(detector.scorer, EigenspaceScorer)
         if labels is None and not self.needs_background and are_images(data):
             labels = [1] * len(data)
-        self.detector, self.data, self.labels = detector, data, labels
+        self.detector, self.data, self.labels, self.ranks = detector, data, labels, ranks
         self.device = None if detector._anchor.is_cpu else detector._anchor.device
 
     def run(self) -> None:
         """Fit the features if they learn, and the scorer once, and again after each round of mining."""
         features, scorer = self.detector.features, self.detector.scorer
         if isinstance(features, Stage) and features.learns:
-            features._fit(
-                Stream(lambda: (Batch(windows, None, repeats) for windows, _, repeats in self._first_windows()))
-            )
+            windows = Stream(lambda: (Batch(each, None, repeats) for each, _, repeats in self._first_windows()))
+            features._fit(shared(windows, self.ranks))
         if not learns(scorer):
             return
         if not self.needs_background:
             self._fit_on_objects()
             return
+        of_objects, given, drawn = zip(*self.ranks.together(self._first_vectors), strict=True)
+        objects, background = _joined(of_objects), _joined(given) + self._best_of(drawn)
+        if not objects or not background:
+            lacking = "background; add crops labelled 0, or images with room beside the boxes" if objects else "objects"
+            raise ValueError(f"the training data is empty of {lacking}")
+        self._fit_scorer(objects, background)
+        for _ in range(self.detector.mining_rounds):
+            if not (mistakes := self._best_of(self.ranks.together(self._mine))):
+                break
+            background += mistakes
+            self._fit_scorer(objects, background)
+
+    def _first_vectors(self) -> tuple[list[Tensor], list[Tensor], Scored]:
+        """Return the vectors of objects, of the background that is given, and of that drawn at random."""
         objects: list[Tensor] = []
         given: list[Tensor] = []
         drawn = _Best(self.detector.max_negatives)
-        generator = torch.Generator().manual_seed(self.detector.seed)
+        generator = torch.Generator().manual_seed(self.detector.seed + self.ranks.rank)
         for windows, kind, repeats in self._first_windows():
             with expecting(repeats):
                 vectors = self._describe(windows, mirror=self.detector.mirror and kind != "drawn")
@@ -64,26 +83,25 @@ class Trainer:
                 drawn.add(vectors, torch.rand(len(vectors), generator=generator))
             else:
                 (objects if kind == "object" else given).append(vectors)
-        background = given + drawn.result()
-        if not objects or not background:
-            lacking = "background; add crops labelled 0, or images with room beside the boxes" if objects else "objects"
-            raise ValueError(f"the training data is empty of {lacking}")
-        self._fit_scorer(objects, background)
-        for _ in range(self.detector.mining_rounds):
-            if not (mistakes := self._mine()):
-                break
-            background += mistakes
-            self._fit_scorer(objects, background)
+        return objects, given, drawn.result()
+
+    def _best_of(self, parts: Iterable[Scored]) -> list[Tensor]:
+        best = _Best(self.detector.max_negatives)
+        for vectors, scores in _joined(parts):
+            best.add(vectors, scores)
+        return [vectors for vectors, _ in best.result()]
 
     def _fit_on_objects(self) -> None:
         sides = 2 if self.detector.mirror else 1
         # Each window is followed by its mirror image, so that the two are held out together.
-        objects = [
-            self._describe(windows, mirror=sides == 2).unflatten(0, (sides, -1)).transpose(0, 1).flatten(0, 1)
-            for windows, kind, _ in self._first_windows()
-            if kind == "object"
-        ]
-        if not objects:
+        of_ranks = self.ranks.together(
+            lambda: [
+                self._describe(windows, mirror=sides == 2).unflatten(0, (sides, -1)).transpose(0, 1).flatten(0, 1)
+                for windows, kind, _ in self._first_windows()
+                if kind == "object"
+            ]
+        )
+        if not (objects := _joined(of_ranks)):
             raise ValueError("the training data is empty of objects")
         fit_part(self.detector.scorer, Stream.of(objects))
 
@@ -109,7 +127,7 @@ class Trainer:
                 if len(boxes := boxes[_is_background(boxes, annotation)][: min(count, _RANDOM_AN_IMAGE)]):
                     yield self._cut_boxes(octaves, index, boxes), "drawn", repeats * len(images)
 
-    def _mine(self) -> list[Tensor]:
+    def _mine(self) -> Scored:
         """Return the vectors of the background windows that score highest."""
         hardest = _Best(self.detector.max_negatives)
         for images, annotations, repeats in self._examples():
@@ -177,12 +195,16 @@ class _Best:
         if self.held > 1.5 * self.size:
             self.result()
 
-    def result(self) -> list[Tensor]:
+    def result(self) -> Scored:
         if self.held > self.size:
             scores, best = torch.cat(self.scores).topk(self.size)
             self.vectors, self.scores = [torch.cat(self.vectors)[best]], [scores]
             self.held, self.bar = self.size, scores[-1].item()
-        return self.vectors
+        return list(zip(self.vectors, self.scores, strict=True))
+
+
+def _joined(lists: Iterable[list[Any]]) -> list[Any]:
+    return [item for each in lists for item in each]
 
 
 def _is_background(boxes: Tensor, annotation: Annotation) -> Tensor:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from torchfeat.core.chunks import map_chunks
-from torchfeat.core.fusion import fused, is_transformed, kernels
+from torchfeat.core.fusion import fused, gpu_kernels, is_transformed, kernels
 from torchfeat.core.numerics import linear, unit_length
 from torchfeat.distances.measures import pairwise
 
@@ -44,7 +44,13 @@ def search(queries: Tensor, references: Tensor, k: int = 1, measure: str = "eucl
     blocks: list[Callable[[Tensor], Tensor]]
     if measure in ("euclidean", "cosine"):
         dtype = torch.float64 if queries.shape[1] <= _FEW_FEATURES else dtype
-        weights, biases = (each.split(_BLOCK) for each in _ranking(references.to(dtype), measure))
+        weight, bias = _ranking(references.to(dtype), measure)
+        fast = gpu_kernels(f"{__name__}_triton", queries, weight, nanoseconds=1e-4 * queries.shape[0] * weight.numel())
+        if fast and dtype == torch.float32 and k <= fast.MOST_NEIGHBORS and len(queries):
+            return map_chunks(
+                lambda rows: fast.smallest(rows.float(), weight, bias, k), queries, floats_each=weight.shape[1]
+            )
+        weights, biases = weight.split(_BLOCK), bias.split(_BLOCK)
         blocks = [functools.partial(linear, weight=w, bias=b) for w, b in zip(weights, biases, strict=True)]
     else:
         blocks = [
@@ -54,14 +60,14 @@ def search(queries: Tensor, references: Tensor, k: int = 1, measure: str = "eucl
     def among_all(rows: Tensor) -> Tensor:
         rows = rows.to(dtype)
         if len(blocks) == 1:
-            return _smallest(blocks[0](rows), k)
+            return smallest(blocks[0](rows), k)
         scores, indices = [], []
         for number, block in enumerate(blocks):
             every = block(rows)
-            best = _smallest(every.clone() if k > 1 else every, min(k, every.shape[1]))
+            best = smallest(every.clone() if k > 1 else every, min(k, every.shape[1]))
             scores.append(every.gather(1, best))
             indices.append(best + number * _BLOCK)
-        return torch.cat(indices, 1).gather(1, _smallest(torch.cat(scores, 1), k))
+        return torch.cat(indices, 1).gather(1, smallest(torch.cat(scores, 1), k))
 
     return map_chunks(among_all, queries, floats_each=min(references.shape[0], _BLOCK))
 
@@ -76,7 +82,7 @@ def _ranking(references: Tensor, measure: str) -> tuple[Tensor, Tensor]:
     return -2 * centered, (centered * (centered + 2 * origin)).sum(1)
 
 
-def _smallest(scores: Tensor, k: int) -> Tensor:
+def smallest(scores: Tensor, k: int) -> Tensor:
     """Return the columns of each row's `k` smallest scores, in order. `scores` may be overwritten."""
     if not scores.is_cpu or k > _FEW_NEIGHBORS or is_transformed(scores):
         return scores.argmin(1, keepdim=True) if k == 1 else scores.topk(k, largest=False).indices

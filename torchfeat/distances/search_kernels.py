@@ -1,4 +1,4 @@
-"""The CPU kernel behind `search._smallest`."""
+"""The CPU kernel behind `search.smallest`."""
 
 from typing import Any
 
@@ -30,7 +30,10 @@ def smallest(threads: int, scores: np.ndarray, columns: np.ndarray) -> None:
                 best = _place_of_least(least, uint64(0), uint64(1))
                 first = (best + max(width, lanes)) % lanes
                 found = _place_of_least(values, first, lanes)
-                columns[row, rank], values[found] = found, np.inf
+                columns[row, rank] = found
+                if rank + 1 == columns.shape[1]:  # So a search for one leaves the scores as they are.
+                    break
+                values[found] = np.inf
                 lowest = values[first]
                 for other in range(first + lanes, width, lanes):
                     lowest = _lesser(values[other], lowest)

@@ -17,9 +17,10 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from torchfeat.core.checks import NotFittedError, check_choice
+from torchfeat.core.ranks import ALONE
 from torchfeat.data.folders import summarize
 from torchfeat.data.splits import NoValidationError
-from torchfeat.experiments import configs, console, sweeps
+from torchfeat.experiments import configs, console, launch, sweeps
 from torchfeat.experiments.detectors import detect, train_detector
 from torchfeat.experiments.inspection import inspect
 from torchfeat.experiments.outputs import Output
@@ -28,7 +29,13 @@ from torchfeat.experiments.train import train
 
 log = logging.getLogger("torchfeat")
 
-TASKS = {task.__name__: task for task in (train, predict, train_detector, detect, inspect)}
+_SHARED = (train, predict, train_detector, detect, inspect)
+"""The tasks whose images are shared among the ranks. Rank 0 runs any other alone."""
+
+TASKS = {task.__name__: task for task in _SHARED}
+for _module, _name in (("extraction", "extract"), ("retrieval", "search")):  # TEMP
+    if Path(__file__).with_name(f"{_module}.py").exists():
+        TASKS[_name] = getattr(__import__(f"torchfeat.experiments.{_module}", fromlist=["x"]), _name)
 
 _MISTAKES = (
     *(ValueError, TypeError, OSError, NotFittedError),
@@ -66,11 +73,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
             overrides = configs.overrides(options.overrides, options.config_dir, sweep=options.multirun)
             if options.cfg:
                 print(OmegaConf.to_yaml(configs.compose(overrides)), end="")
-            elif options.multirun:
-                _sweep(overrides)
+            elif launch.is_launched():
+                with launch.joined(configs.choose_device(configs.setting(overrides, "device"))) as scratch:
+                    _start(overrides, options.multirun, scratch)
             else:
-                config = configs.compose(overrides)
-                run(config, config.output)
+                _start(overrides, options.multirun)
     except KeyboardInterrupt:
         return 130
     except _MISTAKES as error:
@@ -84,15 +91,26 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def run(config: DictConfig, folder: str | Path | None) -> dict[str, Any]:
     """Run the task that a config names, write its results to `folder` or a new one, and return its metrics."""
     task = TASKS[check_choice("task", config.task, TASKS)]
-    with Output(folder) as output:
+    ranks = launch.ranks() if task in _SHARED else ALONE
+    if launch.ranks().rank != ranks.rank:
+        return {}
+    with launch.shared_by(ranks), Output(folder) as output:
         metrics = task(config, output)
         log.info("Results are in %s", output.folder)
     return metrics
 
 
-def _sweep(overrides: list[str]) -> None:
+def _start(overrides: list[str], is_sweep: bool, folder: Path | None = None) -> None:
+    if is_sweep:
+        _sweep(overrides, folder or configs.setting(overrides, "output"))
+    else:
+        config = configs.compose(overrides)
+        run(config, folder or config.output)
+
+
+def _sweep(overrides: list[str], folder: str | Path | None) -> None:
     """Run all combinations, and compare those that succeed before reporting any that did not."""
-    with Output(configs.sweep_output(overrides)) as output:
+    with Output(folder) as output:
         output.reserve([sweeps.TABLE, "multirun.yaml"])
         output.begin()
         runs = configs.sweep(overrides, functools.partial(_sweep_job, output.folder), output.folder)
@@ -112,6 +130,8 @@ def _sweep_job(folder: Path, config: DictConfig) -> dict[str, Any] | str:
                 return run(OmegaConf.merge(config, {"split": {"validation": 0.2}}), folder)  # type: ignore[arg-type]
         return run(config, folder)
     except _MISTAKES as error:
+        if launch.ranks().size > 1:  # The other ranks may not have met it, and could not follow to the next run.
+            raise
         return _one_line(error)
 
 

@@ -1,6 +1,7 @@
 """All that the program knows about Hydra: overrides, composing, sweeping and building."""
 
 import copy
+import os
 from collections.abc import Callable, Sequence
 from importlib import resources
 from pathlib import Path
@@ -18,6 +19,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from torchfeat.core.saving import describe
 from torchfeat.core.stage import Stage
+from torchfeat.experiments import launch
 
 S = TypeVar("S", bound=Stage)
 
@@ -34,6 +36,7 @@ _VERBATIM = {
     "data.category",
     "output",
     "model",
+    "query",
     "split.groups",
 }
 """Settings that are taken as typed. Hydra's grammar would reject or change many ordinary paths."""
@@ -72,9 +75,9 @@ def compose(overrides: Sequence[str] = ()) -> DictConfig:
             raise ValueError(f"a config is not valid YAML: {error}") from error
 
 
-def sweep_output(overrides: Sequence[str]) -> str | None:
-    """Return the folder that a sweep's overrides name, if any."""
-    return compose([each for each in overrides if each.lstrip("+").startswith("output=")]).output
+def setting(overrides: Sequence[str], name: str) -> Any:
+    """Return a top-level setting that all runs of a sweep share, such as `output`."""
+    return compose([each for each in overrides if each.lstrip("+").startswith(f"{name}=")])[name]
 
 
 def sweep(overrides: Sequence[str], job: Callable[[DictConfig], Any], folder: Path) -> list[tuple[dict[str, str], Any]]:
@@ -107,9 +110,11 @@ def build_model(config: DictConfig, seed: int, kind: type[S]) -> S:
 
 
 def choose_device(name: object) -> torch.device:
-    """Return the device that a setting names. `"auto"` is the GPU if there is one."""
+    """Return the device that a setting names. `"auto"` is the GPU if there is one, and under torchrun the rank's."""
     if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    if name == "cuda" and launch.is_launched():
+        name = f"cuda:{os.environ['LOCAL_RANK']}"
     present = ["cpu"]
     if name != "cpu" and torch.cuda.is_available():
         present += ["cuda", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]

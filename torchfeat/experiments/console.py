@@ -9,6 +9,8 @@ from rich.progress import MofNCompleteColumn, Progress
 from rich.table import Table
 from rich.text import Text
 
+from torchfeat.experiments import launch
+
 _messages = Console(stderr=True, markup=False, highlight=False, emoji=False)
 
 
@@ -36,7 +38,9 @@ def logging_to_terminal() -> Iterator[None]:
 def progress(description: str, total: int) -> Iterator[Callable[[int], None]]:
     """Show a bar if there is a terminal, and yield the function that sets how much is done."""
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    with Progress(*columns, console=_messages, transient=True, disable=not _messages.is_terminal) as bar:
+    with Progress(
+        *columns, console=_messages, transient=True, disable=not _messages.is_terminal or launch.ranks().rank > 0
+    ) as bar:
         task = bar.add_task(description, total=total)
         yield lambda done: bar.update(task, completed=done)
 
@@ -48,7 +52,8 @@ def show_table(rows: Sequence[Mapping[str, object]], title: str | None = None) -
         table.add_column(_plain(name), justify="left" if isinstance(value, str) else "right", overflow="fold")
     for row in rows:
         table.add_row(*(_plain(f"{value:.1%}" if isinstance(value, float) else str(value)) for value in row.values()))
-    Console().print(table)
+    terminal = Console()
+    (terminal if terminal.is_terminal else Console(width=1000)).print(table)  # A log file has no edge to fold at.
 
 
 def _plain(text: str) -> Text:

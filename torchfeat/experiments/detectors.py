@@ -106,7 +106,8 @@ class _Annotated:
 def _fit(config: DictConfig, scenes: Sequence[Scene], reader: Reader, description: str) -> SlidingWindowDetector:
     detector = build_model(config, config.seed, SlidingWindowDetector).to(reader.device).eval()
     with progress(description, len(scenes)) as show:
-        return detector.fit(_Annotated(scenes, reader.batches([image for image, _ in scenes], None, show, go_on=False)))
+        batches = reader.batches([image for image, _ in scenes], None, show, go_on=False)
+        return detector.fit(_Annotated(scenes, batches), distributed=reader.ranks)
 
 
 def _find(
@@ -121,7 +122,7 @@ def _find(
             for index, each in zip(indices.tolist(), results, strict=True):
                 count = max(_MOST_AN_IMAGE, int((each["scores"] >= detector.threshold).sum()))
                 found[index] = {name: value[:count].cpu().clone() for name, value in each.items()}
-    return dict(sorted(found.items()))
+    return reader.merged(found)
 
 
 def _test(

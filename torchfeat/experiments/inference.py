@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -17,12 +17,14 @@ from torchfeat.core.checks import check_bool, check_choice, check_int
 from torchfeat.core.classifier import Classifier
 from torchfeat.core.fusion import expecting, fusion, job
 from torchfeat.core.pipeline import Pipeline
+from torchfeat.core.ranks import Ranks
 from torchfeat.core.saving import load
 from torchfeat.core.stage import Stage
 from torchfeat.data import ImageBatches
 from torchfeat.data.dataset import Image
 from torchfeat.data.folders import summarize
 from torchfeat.data.images import COLORS, UnreadableImageError
+from torchfeat.experiments import launch
 from torchfeat.experiments.configs import choose_device
 from torchfeat.experiments.console import progress
 from torchfeat.experiments.outputs import MODEL
@@ -30,6 +32,7 @@ from torchfeat.subspace.anomaly import SubspaceAnomaly
 from torchfeat.subspace.cca import CCA
 from torchfeat.subspace.parametric import ParametricEigenspace
 
+T = TypeVar("T")
 log = logging.getLogger("torchfeat")
 
 _VECTORS_AT_ONCE = 256
@@ -63,6 +66,8 @@ class Reader:
     device: torch.device
     batch_size: int
     skip_unreadable: bool
+    ranks: Ranks = field(default_factory=launch.ranks)
+    """The processes that share the images."""
     failures: dict[str, None] = field(default_factory=dict)
 
     @classmethod
@@ -76,12 +81,30 @@ class Reader:
         )
 
     def batches(
-        self, images: Sequence[Image], labels: np.ndarray | None, on_progress: Callable[[int], object], *, go_on: bool
+        self,
+        images: Sequence[Image],
+        labels: np.ndarray | None,
+        on_progress: Callable[[int], object] | None,
+        *,
+        go_on: bool,
     ) -> ImageBatches:
-        """Return batches of the images. With `go_on`, one that fails is noted for `report` and left out."""
+        """Return this rank's batches of the images. With `go_on`, one that fails is noted for `report` and left out."""
         on_error = (lambda error: self.failures.setdefault(str(error))) if go_on or self.skip_unreadable else None
         options: dict[str, Any] = {"color": self.color, "device": self.device, "batch_size": self.batch_size}
-        return ImageBatches(images, labels, **options, on_error=on_error, on_progress=on_progress)
+        return ImageBatches(
+            images,
+            labels,
+            **options,
+            on_error=on_error,
+            on_progress=on_progress,
+            shard=(self.ranks.rank, self.ranks.size),
+        )
+
+    def merged(self, results: dict[int, T]) -> dict[int, T]:
+        """Return the results of all ranks in the order of their images, and learn of the others' failures."""
+        parts = self.ranks.gather((results, list(self.failures)))
+        self.failures = {failure: None for _, failures in parts for failure in failures}
+        return dict(sorted(item for part, _ in parts for item in part.items()))
 
     def report(self) -> None:
         """Name the images that were left out, as an error unless the user asked to skip them."""
@@ -128,7 +151,7 @@ def recognize(model: Pipeline, images: Sequence[Image], reader: Reader, descript
         for vectors, positions in _vectors(model[:-1], reader.batches(images, None, show, go_on=True)):
             with expecting(len(images) / len(vectors)):
                 results.update(zip(positions, _answers(last, vectors), strict=True))
-    return dict(sorted(results.items()))
+    return reader.merged(results)
 
 
 def answer_names(last: Classifier | CCA, classes: Sequence[str]) -> dict[int, str]:

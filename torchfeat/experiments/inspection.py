@@ -51,7 +51,7 @@ def inspect(config: DictConfig, output: Output) -> dict[str, Any]:
     _check_inspector(model)
     log.info("Training on %d good images and testing on %d, on %s", len(good), len(tests), reader.device)
     with progress("Training", len(good)) as show:
-        model.fit(reader.batches(good, None, show, go_on=False))
+        model.fit(reader.batches(good, None, show, go_on=False), distributed=reader.ranks)
     output.begin(config)
     save(model, output.folder / MODEL, {"color": reader.color})
     return _test(model, tests, reader, output, pictures)
@@ -96,6 +96,7 @@ def _test(model: Pipeline, tests: Sequence[Specimen], reader: Reader, output: Ou
         )
     found: dict[int, dict[str, Any]] = {}
     pixels: tuple[list[np.ndarray], list[np.ndarray]] = [], []
+    drawn: dict[int, tuple[Tensor, Tensor]] = {}
     for index, heat, score, defective in _inspected(model, images, reader):
         image, kind, _ = tests[index]
         found[index] = {"path": image.name, **({"label": kind} if is_known else {})}
@@ -105,13 +106,18 @@ def _test(model: Pipeline, tests: Sequence[Specimen], reader: Reader, output: Ou
             pixels[0].append(heat[mask].numpy())
             pixels[1].append(heat[~mask].numpy())
         if index in files:
-            output.write_figure(files[index], anomaly(image.read("rgb"), heat, threshold, mask))
-    rows = [found[index] for index in sorted(found)]
+            drawn[index] = heat.clone(), mask
+    for index, (heat, mask) in reader.merged(drawn).items():
+        output.write_figure(files[index], anomaly(images[index].read("rgb"), heat, threshold, mask))
+    rows = list(reader.merged(found).values())
+    inside, outside = (
+        [each for part in parts for each in part] for parts in zip(*reader.ranks.gather(pixels), strict=True)
+    )
     output.write_table(PREDICTIONS, [row | {"score": round(row["score"], 6)} for row in rows])
     metrics = {"images": len(rows), "defective": sum(row["prediction"] != GOOD for row in rows), "threshold": threshold}
     print(f"{metrics['defective']} of {len(rows)} images look defective")
     if is_known:
-        metrics |= _scores(rows, *pixels)
+        metrics |= _scores(rows, inside, outside)
         output.write_json(METRICS, metrics)
         _show(metrics)
     reader.report()

@@ -16,6 +16,7 @@ from torchfeat.data.splits import Split, make_splits
 from torchfeat.experiments.configs import build_model
 from torchfeat.experiments.console import progress, show_table
 from torchfeat.experiments.datasets import read_dataset
+from torchfeat.experiments.finetuning import check_finetuning, finetune
 from torchfeat.experiments.inference import Answer, Reader, answer_names, check_recognizer, recognize
 from torchfeat.experiments.metrics import combine, score_poses, score_rejection, score_split
 from torchfeat.experiments.outputs import CONFIG, METRICS, MODEL, PREDICTIONS, Output
@@ -34,6 +35,7 @@ def train(config: DictConfig, output: Output) -> dict[str, Any]:
     reader, seed = Reader.of(config), check_seed(config.seed)
     unfitted = build_model(config, seed, Pipeline).to(reader.device)
     last = check_recognizer(unfitted)
+    check_finetuning(unfitted, config.finetune)
     dataset = read_dataset(config.data, for_poses=isinstance(last, CCA | ParametricEigenspace))
     _labels(last, dataset)  # To name missing poses before any work.
     strangers = isinstance(last, CCA) or bool(last.rejections)
@@ -72,9 +74,12 @@ def train(config: DictConfig, output: Output) -> dict[str, Any]:
 def _fit(config: DictConfig, dataset: Dataset, split: Split, reader: Reader, description: str) -> Pipeline:
     model = build_model(config, split.seed, Pipeline).to(reader.device).eval()
     images = [dataset.images[index] for index in split.train]
+    labels = _labels(check_recognizer(model), dataset)[split.train]
     with progress(description, len(images)) as show:
-        labels = _labels(check_recognizer(model), dataset)[split.train]
-        return model.fit(reader.batches(images, labels, show, go_on=False))
+        model.fit(reader.batches(images, labels, show, go_on=False), distributed=reader.ranks)
+    if config.finetune.epochs:
+        finetune(model, images, labels, reader, config.finetune, split.seed)
+    return model
 
 
 def _labels(last: Classifier | CCA, dataset: Dataset) -> np.ndarray:

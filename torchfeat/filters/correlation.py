@@ -76,8 +76,6 @@ def _two_passes(planes: Tensor, *, factors: Factors, border: str) -> Tensor:
 def in_tiles(images: Tensor, kernels: Tensor, border: str, step: int, finish: Finish | None, *, fft: bool) -> Tensor:
     """Correlate `(B, C, H, W)` with kernels `(K, h, w)`, directly or through the FFT."""
     down, across = (_Side.of(images.shape[dim], kernels.shape[dim], step, fft, images.is_cpu) for dim in (-2, -1))
-    padded = extend(extend(images, -1, *across.margins, border), -2, *down.margins, border)
-    tiles = padded.unfold(2, down.length, down.outputs[0] * step).unfold(3, across.length, across.outputs[0] * step)
     is_plain = not is_transformed(images, kernels) and not needs_gradient([images, kernels])
     if fft and images.shape[0]:  # The FFT libraries refuse an empty batch.
         respond = functools.partial(by_spectra, spectra=spectra_of(kernels, down.length, across.length), step=step)
@@ -91,7 +89,9 @@ def in_tiles(images: Tensor, kernels: Tensor, border: str, step: int, finish: Fi
         result = finish(respond(tile, shape, tile.new_empty(shape) if is_plain else None))
         return result if out is None else out.copy_(result)
 
-    def of_images(tiles: Tensor, out: Tensor | None) -> Tensor:
+    def of_images(images: Tensor, out: Tensor | None) -> Tensor:
+        padded = extend(extend(images, -1, *across.margins, border), -2, *down.margins, border)
+        tiles = padded.unfold(2, down.length, down.outputs[0] * step).unfold(3, across.length, across.outputs[0] * step)
         grid = [strip.unbind(2) for strip in tiles.unbind(2)]
 
         def of_strip(y: int, out: Tensor | None) -> Tensor:
@@ -103,9 +103,9 @@ def in_tiles(images: Tensor, kernels: Tensor, border: str, step: int, finish: Fi
 
     with no_autocast(images.device):
         if torch.compiler.is_compiling():
-            return of_images(tiles, None)
+            return of_images(images, None)
         held = kernels.shape[0] * (finish is not None) // step**2 + (8 if fft else kernels[0].numel() // step**2 + 1)
-        chunks = tiles.split(chunk_length(images.shape[1] * down.length * across.length * held, images.device))
+        chunks = images.split(chunk_length(images.shape[1] * down.length * across.length * held, images.device))
         nothing = images.new_empty(0, images.shape[1], kernels.shape[0], 1, 1)
         channels = images.shape[1] * kernels.shape[0] if finish is None else finish(nothing).shape[1]
         out = empty((len(images), channels, sum(down.outputs), sum(across.outputs)), images) if is_plain else None

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from torchfeat.core.checks import check_choice, check_features
+from torchfeat.core.shards import present
 from torchfeat.core.stage import Stage
 from torchfeat.core.streams import Stream
 from torchfeat.histograms.histogram import Histogram
@@ -57,10 +58,15 @@ class BackProjection(Stage):
 
     def _fit(self, stream: Stream) -> None:
         if self.histogram.learns:
-            if stream.once:
-                raise TypeError("fitting the range takes a pass of its own, but an iterator has one; pass a DataLoader")
-            stream = stream.replayed()
+            stream = stream.for_several_passes()
             self.histogram._fit(stream)
+        parts = present(stream.ranks.together(lambda: self._count(stream.own)))
+        counts = torch.stack([counts for counts, _ in parts]).sum(0)
+        if not counts[1].any():
+            raise ValueError("the training data has no object; give it labels or masks that are not 0")
+        self.set_fitted(counts=counts.to(parts[0][1]))
+
+    def _count(self, stream: Stream) -> tuple[Tensor, torch.dtype] | None:
         counts, channels = torch.zeros(()), None
         for x, labels, _ in stream:
             check_features(self, x, channels)
@@ -69,9 +75,7 @@ class BackProjection(Stage):
             if inside.ndim == 1:
                 inside = inside.view(-1, *[1] * (x.ndim - 2)).expand(-1, *x.shape[2:])
             counts = counts + torch.stack([self._sums(x, mask) for mask in (~inside, inside)])
-        if not counts[1].any():
-            raise ValueError("the training data has no object; give it labels or masks that are not 0")
-        self.set_fitted(counts=counts.to(self.working_type(x)))
+        return (counts, self.working_type(x)) if channels else None
 
     def _sums(self, x: Tensor, mask: Tensor) -> Tensor:
         binning, values, weights = self.histogram.prepare(x, None, mask)

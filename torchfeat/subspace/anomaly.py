@@ -14,6 +14,7 @@ from torchfeat.core.fusion import constant
 from torchfeat.core.layout import to_float
 from torchfeat.core.numerics import no_autocast
 from torchfeat.core.pipeline import Pipeline
+from torchfeat.core.shards import shared
 from torchfeat.core.stage import Stage, fit_part, part_or
 from torchfeat.core.streams import Batch, Stream
 from torchfeat.descriptors.patches import Patches
@@ -129,7 +130,7 @@ class SubspaceAnomaly(Stage):
         def kept() -> Iterator[Batch]:
             held.clear()
             numbers = itertools.count()
-            for batch in stream:
+            for batch in stream.own:
                 check_images(self, batch.x)
                 # The second image is the first to be held out, so that two are enough.
                 out = [n % FOLDS == 1 and n < FOLDS * _MOST_HELD_OUT for n in itertools.islice(numbers, len(batch.x))]
@@ -139,19 +140,19 @@ class SubspaceAnomaly(Stage):
                 if not all(out):
                     yield Batch(to_float(batch.x[~is_held], self.working_type(batch.x)), None, batch.repeats)
 
-        model, training = Pipeline(self.features, self.subspace), Stream(kept, once=stream.once)
+        model, training = Pipeline(self.features, self.subspace), shared(Stream(kept, once=stream.once), stream.ranks)
         fit_part(model, training)
         # If the subspace is kept, none of the images has been learnt from, and all serve.
-        calibrating = held if model.learns else (batch.x for batch in stream)
-        if not calibrating:
+        calibrating = held if model.learns else (batch.x for batch in stream.own)
+        of_ranks = stream.ranks.together(lambda: [self._maps(images).amax((1, 2, 3)) for images in calibrating])
+        if not (scores := [each for of_rank in of_ranks for each in of_rank]):
             raise ValueError("SubspaceAnomaly needs at least two good images, to hold one out; got one")
         if not self.inside and len(self.subspace.components) == len(self.subspace.mean):
             raise ValueError(
                 f"the subspace takes all {len(self.subspace.mean)} directions of the features, so nothing is far from "
                 "it; lower its n_components, or leave inside=True"
             )
-        scores = torch.cat([self._maps(images).amax((1, 2, 3)) for images in calibrating])
-        self.set_fitted(threshold=limit_of(scores, self.reject))
+        self.set_fitted(threshold=limit_of(torch.cat(scores), self.reject))
 
 
 @constant

@@ -7,7 +7,7 @@ becomes (1 - s) W + s m I, where m is its mean eigenvalue and s the shrinkage.
 Since B + W is diagonal along the principal axes and B has rank C - 1, one small SVD there solves it.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import torch
 from torch import Tensor
@@ -15,6 +15,7 @@ from torch import Tensor
 from torchfeat.core.checks import check_features, check_float
 from torchfeat.core.layout import to_float, to_rows
 from torchfeat.core.numerics import reduce_by
+from torchfeat.core.shards import Rows
 from torchfeat.core.statistics import class_labels, labelled, shrinkage_of
 from torchfeat.core.streams import Stream
 from torchfeat.subspace.projection import Projection, check_count
@@ -58,7 +59,8 @@ class LDA(Projection):
 
     def _fit(self, stream: Stream) -> None:
         tally = _ClassSums()
-        found = principal_axes(tally.rows(stream, self)).varying()
+        found = principal_axes(Rows(tally.rows(stream.own, self), stream.ranks)).varying()
+        tally = _ClassSums(stream.ranks.gather(tally.held))
         classes, samples = len(tally.labels), found.samples
         if classes < 2:
             raise ValueError(f"LDA needs at least two classes, got only the label {tally.labels.item()}")
@@ -101,21 +103,28 @@ class _ClassSums:
     sizes: Tensor
     sums: Tensor
 
+    def __init__(self, parts: Iterable[tuple[Tensor, Tensor, Tensor] | None] = ()) -> None:
+        self.held: tuple[Tensor, Tensor, Tensor] | None = None
+        for part in filter(None, parts):
+            self._add(*part)
+
     def rows(self, stream: Stream, owner: object) -> Iterator[Tensor]:
-        for number, (x, y) in enumerate(labelled(stream, owner)):
-            check_features(owner, x, self.sums.shape[1] if number else None)
+        for x, y in labelled(stream, owner):
+            check_features(owner, x, self.sums.shape[1] if self.held else None)
             rows = to_float(to_rows(x))
             labels = class_labels(owner, y.flatten() if y.shape[1:] == x.shape[2:] else y)
-            labels = labels.repeat_interleave(len(rows) // len(labels))
-            if not number:
-                self.labels, self.sizes, self.sums = labels[:0], rows[:0, 0].double(), rows[:0].double()
-            self.labels, columns = torch.cat([self.labels, labels]).unique(return_inverse=True)
-            earlier, new = columns.to(x.device).split([len(self.sizes), len(labels)])
-            self.sizes, self.sums = (
-                reduce_by(held, earlier, len(self.labels)) + reduce_by(added.double(), new, len(self.labels))
-                for held, added in ((self.sizes, torch.ones_like(new)), (self.sums, rows))
-            )
+            self._add(labels.repeat_interleave(len(rows) // len(labels)), rows.new_ones(len(rows)), rows)
             yield rows
+
+    def _add(self, labels: Tensor, sizes: Tensor, sums: Tensor) -> None:
+        known, *totals = self.held or (labels[:0], sizes[:0].double(), sums[:0].double())
+        self.labels, columns = torch.cat([known, labels]).unique(return_inverse=True)
+        earlier, new = columns.to(sums.device).split([len(known), len(labels)])
+        self.sizes, self.sums = (
+            reduce_by(held, earlier, len(self.labels)) + reduce_by(added.double(), new, len(self.labels))
+            for held, added in zip(totals, (sizes, sums), strict=True)
+        )
+        self.held = self.labels, self.sizes, self.sums
 
 
 def check_shrinkage(shrinkage: object) -> float | None:

@@ -74,7 +74,7 @@ class NMF(Subspace):
         return self._combine(weights, self.components)
 
     def _fit(self, stream: Stream) -> None:
-        rows = sample(map(_checked, stream.rows()), self.max_samples, self.seed)
+        rows = sample(stream.map(_checked).rows(), self.max_samples, self.seed)
         self._count(self.n_components, min(rows.shape), f"{len(rows)} samples of {rows.shape[1]} features")
         rows /= rows.amax().clamp(min=torch.finfo(rows.dtype).tiny)
         weights, parts = _factorize(rows, self._first_parts(rows), self.max_iter, self.tol)

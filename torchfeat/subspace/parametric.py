@@ -72,7 +72,13 @@ class ParametricEigenspace(Classifier):
             self.register_fitted(name, dtype=torch.float64)
 
     def fit(
-        self, data: Tensor | Iterable[Any], labels: Tensor | None = None, *, poses: Any = None, keep: Iterable[str] = ()
+        self,
+        data: Tensor | Iterable[Any],
+        labels: Tensor | None = None,
+        *,
+        poses: Any = None,
+        keep: Iterable[str] = (),
+        distributed: Any = False,
     ) -> Self:
         """Learn the subspace and the manifolds. With `poses` and no `labels`, all views show the object 0."""
         if poses is not None:
@@ -81,7 +87,7 @@ class ParametricEigenspace(Classifier):
             if len(labels) != len(poses):
                 raise ValueError(f"expected a pose for each of {len(labels)} labels, got {len(poses)}")
             labels = torch.cat([labels[:, None].to(poses), poses], 1)
-        return super().fit(data, labels, keep=keep)
+        return super().fit(data, labels, keep=keep, distributed=distributed)
 
     def forward(self, x: Tensor) -> Tensor:
         return -self._nearest(x)[..., 0]

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from torchfeat.core.checks import check_features
 from torchfeat.core.numerics import linear
+from torchfeat.core.shards import Rows, present
 from torchfeat.core.statistics import gram, moments
 from torchfeat.subspace.lanczos import leading_eigenvectors
 
@@ -64,19 +65,32 @@ def principal_axes(batches: Iterable[Tensor], wanted: float | None = None, seed:
         wanted: How many axes to return, if there are so many, or below 1 the share of the variance that they explain.
         seed: That of the Lanczos method. None rules that method out.
     """
-    request, batches = _Request(wanted, seed), iter(batches)
+    request, rows = _Request(wanted, seed), Rows.of(batches)
+    own = iter(rows.own)
     held: list[Tensor] = []
-    samples = 0
-    for rows in batches:
-        check_features("fit", rows, held[0].shape[1] if held else None)
-        samples, dimension = samples + len(rows), rows.shape[1]
+
+    def is_many(samples: int, dimension: int) -> bool:
         # Four times D rows in float32 take the memory that decomposing their scatter would.
-        if samples >= (4 if request.is_few(dimension) else 1) * dimension:
-            return _of_moments(itertools.chain(held, [rows], batches), request)
-        held.append(rows.clone())
-    rows = torch.cat(held)
+        return samples >= (4 if request.is_few(dimension) else 1) * dimension
+
+    def hold() -> tuple[int, int] | None:
+        samples = 0
+        for batch in own:
+            check_features("fit", batch, held[0].shape[1] if held else None)
+            samples += len(batch)
+            held.append(batch if is_many(samples, batch.shape[1]) else batch.clone())
+            if held[-1] is batch:
+                break
+        return (samples, held[0].shape[1]) if held else None
+
+    counts, dimensions = zip(*present(rows.ranks.together(hold)), strict=True)
+    if len(set(dimensions)) > 1:
+        raise ValueError(f"fit expects the same features on all ranks, got {sorted(set(dimensions))}; use Resize")
+    if is_many(sum(counts), dimensions[0]):
+        return _of_moments(Rows(itertools.chain(held, own), rows.ranks), request)
+    every = torch.cat([batch for each in rows.ranks.gather(held) for batch in each])
     held.clear()
-    return _of_rows(rows, request)
+    return _of_rows(every, request)
 
 
 def fix_signs(axes: Tensor) -> Tensor:

@@ -4,5 +4,20 @@ from torchfeat.viz.detections import boxes, precision_recall
 from torchfeat.viz.filters import bank, responses
 from torchfeat.viz.glyphs import hog, template
 from torchfeat.viz.histograms import histogram, neighbors
+from torchfeat.viz.subspace import anomaly, eigenimages, manifolds, reconstructions, spectrum
 
-__all__ = ["bank", "boxes", "histogram", "hog", "neighbors", "precision_recall", "responses", "template"]
+__all__ = [
+    "anomaly",
+    "bank",
+    "boxes",
+    "eigenimages",
+    "histogram",
+    "hog",
+    "manifolds",
+    "neighbors",
+    "precision_recall",
+    "reconstructions",
+    "responses",
+    "spectrum",
+    "template",
+]

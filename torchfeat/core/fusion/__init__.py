@@ -5,7 +5,7 @@ compiling, `function` dispatches it and gives it a gradient, and `cpu` and `gpu`
 """
 
 from torchfeat.core.fusion.function import fused, recomputed
-from torchfeat.core.fusion.handwritten import kernels
+from torchfeat.core.fusion.handwritten import gpu_kernels, kernels
 from torchfeat.core.fusion.policy import expecting, fusion, job, needs_gradient
 from torchfeat.core.fusion.tracing import backward_by, constant, is_transformed, materialize
 
@@ -15,6 +15,7 @@ __all__ = [
     "expecting",
     "fused",
     "fusion",
+    "gpu_kernels",
     "is_transformed",
     "job",
     "kernels",

@@ -1,4 +1,4 @@
-"""Numba kernels, for the few primitives that the compiler cannot express.
+"""Numba and Triton kernels, for the few primitives that the compiler cannot express.
 
 A kernel sits behind the torch function that defines it, and is used under the same policy as compiled code. Its module
 is imported only then, since importing Numba takes half a second.
@@ -6,6 +6,7 @@ is imported only then, since importing Numba takes half a second.
 
 import functools
 import importlib
+import importlib.util
 import threading
 import types
 from collections.abc import Callable
@@ -16,6 +17,9 @@ from torch import Tensor
 
 from torchfeat.core.fusion import policy
 from torchfeat.core.fusion.tracing import is_transformed
+
+PROVEN: frozenset[str] = frozenset()
+"""The modules of Triton kernels that `scripts/gpu_check` has measured to be right, and twice as fast, on a real GPU."""
 
 _launching = threading.Lock()
 """Some of Numba's thread pools abort the process if two threads enter them at once."""
@@ -29,6 +33,18 @@ def kernels(module: str, *tensors: Tensor, nanoseconds: float) -> Any:
     if is_transformed(*tensors) or policy.needs_gradient(tensors) or not all(tensor.is_cpu for tensor in tensors):
         return None
     return importlib.import_module(module) if policy.should_compile(module, nanoseconds * 1e-9) else None
+
+
+def gpu_kernels(module: str, *tensors: Tensor, nanoseconds: float) -> Any:
+    """Do what `kernels` does, for a module of Triton kernels. Until it is `PROVEN`, only `fusion("on")` uses it."""
+    if is_transformed(*tensors) or policy.needs_gradient(tensors) or not all(tensor.is_cuda for tensor in tensors):
+        return None
+    wanted = policy.should_compile(module, nanoseconds * 1e-9) if module in PROVEN else policy.is_forced()
+    # Triton comes with torch on Linux only, and its tensor-core products need the Ampere generation.
+    is_possible = (
+        wanted and importlib.util.find_spec("triton") and torch.cuda.get_device_capability(tensors[0].device)[0] >= 8
+    )
+    return importlib.import_module(module) if is_possible else None
 
 
 def threaded(**options: Any) -> Callable[[Callable[..., None]], Callable[..., None]]:

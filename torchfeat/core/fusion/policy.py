@@ -83,6 +83,11 @@ def needs_gradient(tensors: Iterable[torch.Tensor]) -> bool:
     return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
 
 
+def is_forced() -> bool:
+    """Tell whether the user has asked for every fast path."""
+    return _mode == "on"
+
+
 def should_compile(variant: Hashable, work: float) -> bool:
     """Count a call of `variant`, and tell whether it takes the compiled path."""
     if _mode != "auto":
