@@ -23,7 +23,7 @@ def test_scores_match_scikit_learn(device):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_the_fit_reaches_scikit_learns(device, dtype):
-    rows = blobs()
+    rows = blobs(9000)  # In two parts.
     peer = mixture.GaussianMixture(3, covariance_type="diag", tol=1e-9, reg_covar=0, random_state=0).fit(rows.numpy())
     ours = GaussianMixture(3, regularization=0, tol=0, max_iter=60).fit(rows.to(device, dtype)).cpu()
     mine, theirs = ours.weights.argsort(), peer.weights_.argsort()

@@ -1,4 +1,8 @@
-"""A mixture of Gaussians with diagonal covariances, fitted by expectation maximisation from k-means."""
+"""A mixture of Gaussians with diagonal covariances, fitted by expectation maximisation from k-means.
+
+As in `KMeans`, the components move after each part of the rows, to what the latest sums of all parts imply (Neal and
+Hinton 1998). That has the fixed points of plain EM, and gets near one in fewer passes.
+"""
 
 import math
 from typing import Any, Self
@@ -13,6 +17,7 @@ from torchfeat.core.checks import check_float, check_int, check_seed, check_vect
 from torchfeat.core.chunks import chunk_length, map_chunks
 from torchfeat.core.layout import from_rows, to_float
 from torchfeat.core.numerics import is_checkpoint, reduce_by
+from torchfeat.core.ranks import Ranks
 from torchfeat.core.statistics import sample
 from torchfeat.core.streams import Stream
 from torchfeat.distances.search import smallest
@@ -20,7 +25,7 @@ from torchfeat.distances.search import smallest
 _LEAST_MASS = 1e-3
 """A component with less than this much of a row keeps its place, and this weight."""
 
-_KMEANS_PASSES = 4
+_KMEANS_PASSES, _MOST_PARTS, _ROWS_A_COMPONENT = 4, 8, 64
 
 
 class GaussianMixture(Codebook):
@@ -57,7 +62,7 @@ class GaussianMixture(Codebook):
         *,
         regularization: float = 1e-3,
         max_iter: int = 100,
-        tol: float = 1e-3,
+        tol: float = 3e-3,
         max_samples: int | None = None,
         seed: int = 0,
         trainable: bool = False,
@@ -131,24 +136,34 @@ class GaussianMixture(Codebook):
             raise ValueError(
                 f"GaussianMixture needs at least n_clusters={size} samples, got {len(rows)}; ask for fewer"
             )
+        generator = torch.Generator(rows.device).manual_seed(self.seed)
+        rows = rows.index_select(0, torch.randperm(len(rows), generator=generator, device=rows.device))
+        origin = rows[:1024].mean(0)
+        means, variances, weights = self._optimize(rows.sub_(origin), stream.ranks)
+        self.set_fitted(centers=means + origin, log_variances=variances.log(), log_weights=weights.log())
+
+    def _optimize(self, rows: Tensor, ranks: Ranks) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the means, variances and weights for shuffled, centred rows, which all ranks have and share out."""
+        size = self.n_clusters
         kmeans = KMeans(size, max_iter=_KMEANS_PASSES, seed=self.seed).fit(rows)
         words, means = kmeans.predict(rows), kmeans.centers
-        masses = reduce_by(rows.new_ones(len(rows)), words, size)[:, None].clamp(min=_LEAST_MASS)
+        masses = reduce_by(rows.new_ones(len(rows)), words, size).clamp(min=_LEAST_MASS)
         scatter = reduce_by((rows - means[words]).square_(), words, size)
         floor = self.regularization * scatter.sum(0) / len(rows) + _resolution(rows)
-        variances = scatter / masses + floor
-        likelihood = rows.new_tensor(-math.inf, dtype=torch.float64)
+        means, variances, masses, floor = ranks.first((means, scatter / masses[:, None] + floor, masses, floor))
+
+        parts = rows.chunk(min(max(len(rows) // max(_ROWS_A_COMPONENT * size, 4096), 1), _MOST_PARTS))
+        sums = rows.new_zeros(len(parts), size, 2 * rows.shape[1] + 1, dtype=torch.float64)
+        likelihoods = sums.new_full((len(parts),), -math.inf)
         for step in range(self.max_iter):
-            gates, previous = _gates(means, variances.log(), masses[:, 0].log()), likelihood
-            sums, likelihood = _expect(rows, gates)
-            is_used, masses = sums[:, -1:] > _LEAST_MASS, sums[:, -1:].clamp(min=_LEAST_MASS)
-            first, second = (sums[:, :-1] / masses).chunk(2, 1)
-            means = torch.where(is_used, gates.origin + first, means).to(rows.dtype)
-            variances = torch.where(is_used, (second - first * first).relu() + floor, variances).to(rows.dtype)
-            masses = masses.to(rows.dtype)
-            if is_checkpoint(step, rows.device) and (likelihood - previous).abs() <= self.tol:
+            previous = likelihoods.sum()
+            for index, part in enumerate(parts):
+                own, gates = part.tensor_split(ranks.size)[ranks.rank], _gates(means, variances.log(), masses.log())
+                sums[index], likelihoods[index] = map(ranks.total, _expect(own, gates))
+                means, variances, masses = _maximize(sums.sum(0), floor, means, variances)
+            if is_checkpoint(step, rows.device) and (likelihoods.sum() - previous).abs() <= self.tol * len(rows):
                 break
-        self.set_fitted(centers=means, log_variances=variances.log(), log_weights=masses[:, 0].log().log_softmax(0))
+        return means, variances, masses / masses.sum()
 
 
 def _gates(means: Tensor, log_variances: Tensor, log_weights: Tensor) -> Gates:
@@ -165,7 +180,7 @@ def _costs(rows: Tensor, gates: Gates) -> Tensor:
 
 
 def _expect(rows: Tensor, gates: Gates) -> tuple[Tensor, Tensor]:
-    """Return the `shared_sums` of the rows under their posteriors, and their mean log-likelihood, in float64."""
+    """Return the sums of [x, x^2, 1] under the posteriors, and the rows' whole log-likelihood, in float64."""
     size, width = gates.weight.shape
     sums, likelihood = rows.new_zeros(size, width + 1, dtype=torch.float64), rows.new_zeros((), dtype=torch.float64)
     for some in rows.split(chunk_length(width + 3 * size, rows.device)):
@@ -175,12 +190,23 @@ def _expect(rows: Tensor, gates: Gates) -> tuple[Tensor, Tensor]:
         sums += shared_sums(shares, features)
         # Any logit less the logarithm of its share is the log-sum-exp, which saves a second round of exponentials.
         likelihood += (logits.amax(1) - shares.amax(1).log()).sum(dtype=torch.float64)
-    return sums, likelihood / len(rows)
+    values, squares, mass = sums.split([width // 2, width // 2, 1], 1)
+    moved = values + mass * gates.origin
+    return torch.cat([moved, squares + gates.origin * (values + moved), mass], 1), likelihood
+
+
+def _maximize(sums: Tensor, floor: Tensor, means: Tensor, variances: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Return the means, variances and masses that the sums of `_expect` imply."""
+    is_used, masses = sums[:, -1:] > _LEAST_MASS, sums[:, -1:].clamp(min=_LEAST_MASS)
+    first, second = (sums[:, :-1] / masses).chunk(2, 1)
+    spread = (second - first * first).relu() + floor
+    dtype = means.dtype
+    return first.to(dtype).where(is_used, means), spread.to(dtype).where(is_used, variances), masses[:, 0].to(dtype)
 
 
 def _resolution(rows: Tensor) -> Tensor:
     """Return the least variance `(D,)` that rounding lets a component have. A constant feature gets a typical one."""
-    variance = rows.var(0, correction=0) if len(rows) < 8192 else rows[:: len(rows) // 4096].var(0, correction=0)
+    variance = rows[:4096].var(0, correction=0)
     typical = torch.where(variance.any(), variance.mean(), 1.0)
     eps = torch.finfo(rows.dtype).eps
     return 32 * eps * torch.where(variance > eps * typical, variance, typical / eps**0.5)
