@@ -154,6 +154,7 @@ EXEMPTIONS = {
     ("hard", "gradient"): "a hard assignment is constant wherever it is continuous",
     ("hog_maskfeat", "integers"): "sums of scaled integers round, so a direction on a bin's edge can change sides",
     ("histogram_hard", "gradient"): "a hard vote is constant wherever it is continuous",
+    ("keypoints", "vmap"): "kornia counts a patch's directions in place",
     **subspace.EXEMPTIONS,
     **encoding.EXEMPTIONS,
 }

@@ -12,7 +12,7 @@ from torchfeat import PCA, BagOfWords, HOGCells, KMeans, Pipeline, SoftAssignmen
 from torchfeat.core import chunks
 
 
-@each_case()
+@each_case("vmap")
 def test_vmap_gives_each_samples_value_and_gradient(case, device):
     stage, x = case.fitted(device), case.inputs(3, device).requires_grad_()
 

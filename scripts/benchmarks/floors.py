@@ -53,7 +53,8 @@ def floors(device: torch.device) -> Iterator[Row]:
         y, leaf = stage(x), x.clone().requires_grad_()
 
         def both(stage: tf.Stage = stage, leaf: torch.Tensor = leaf, direction: torch.Tensor = y) -> None:
-            torch.autograd.grad(stage(leaf), leaf, direction)
+            stage(leaf).backward(direction)
+            leaf.grad = None
 
         for passes, call, moved in (
             ("forward", functools.partial(stage, x), x.nbytes + y.nbytes),

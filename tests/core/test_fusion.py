@@ -115,6 +115,7 @@ def test_without_a_compiler_all_runs_after_one_line(fresh, monkeypatch, tmp_path
     assert [record.getMessage().count("no C++ compiler") for record in caplog.records] == [1]
 
 
+@pytest.mark.slow
 def test_the_gpu_route_traces_once_for_all_sizes_and_has_no_shared_limit(fresh, monkeypatch, caplog):
     graphs, compile_ = [], torch.compile
 

@@ -204,6 +204,7 @@ def test_trained_bins_move_to_the_data_and_load_into_a_fixed_histogram():
         ({"bins": [4, 4], "range": [(0, 1)] * 3}, "same channels"),
         ({"range": (1, 1)}, "low below high"),
         ({"range": 3}, "pair"),
+        ({"range": (1e6, 1e6 + 1)}, "cannot tell apart"),
         ({"range": None, "circular": True}, "period"),
         ({"kernel": "hard", "trainable": True}, "no gradient"),
     ],
@@ -211,6 +212,13 @@ def test_trained_bins_move_to_the_data_and_load_into_a_fixed_histogram():
 def test_bad_arguments_are_refused_in_the_constructor(arguments, message):
     with pytest.raises(ValueError, match=message):
         Histogram(**arguments)
+
+
+def test_opencvs_range_for_bytes_is_not_taken_silently():
+    pixels, stage = torch.arange(256, dtype=torch.uint8)[None, None], Histogram(4, np.array([0, 256]), "hard")
+    assert stage(pixels.float()).tolist() == [[0.25] * 4]
+    with pytest.raises(ValueError, match="count as 0 to 1"):
+        stage(pixels)
 
 
 def test_channels_that_do_not_fit_are_named():

@@ -62,8 +62,15 @@ def test_masks_select_and_an_empty_one_costs_nothing(device, measure):
 def test_joint_and_circular_transport_count_in_shares_of_the_range():
     x = torch.rand(1, 2, 200) * 0.2 + 0.15
     moved = x + torch.tensor([0.3, 0.4])[:, None]
-    assert HistogramLoss(Histogram(10))(x, moved).item() == pytest.approx(0.5, rel=0.01)
+    assert HistogramLoss(Histogram(10), "emd")(x, moved).item() == pytest.approx(0.5, rel=0.01)
     assert HistogramLoss(Histogram(10, circular=True))(x[:, :1], x[:, :1] + 0.9).item() == pytest.approx(0.1, rel=1e-4)
+
+
+def test_joint_histograms_are_compared_bin_by_bin_unless_asked():
+    x, target = torch.rand(2, 2, 3, 50)
+    assert HistogramLoss(Histogram())(x, target) == HistogramLoss(Histogram(), "chi2")(x, target)
+    with pytest.raises(ValueError, match="up to 1,024 bins"):
+        HistogramLoss(Histogram(), "emd")(x, target)
 
 
 def test_misfits_are_named():

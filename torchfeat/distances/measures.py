@@ -26,9 +26,11 @@ from torch import Tensor
 from torchfeat.core.checks import check_choice, check_vectors
 from torchfeat.core.fusion import is_transformed
 from torchfeat.core.layout import to_float
-from torchfeat.core.numerics import no_autocast, safe_divide, safe_sqrt, signed_power, unit_length
+from torchfeat.core.numerics import no_autocast, safe_sqrt, signed_power, unit_length
 from torchfeat.distances.pairing import ALL, MATCHED, Pairing
-from torchfeat.distances.transport import around_circle, sinkhorn
+from torchfeat.distances.transport import MAX_TRANSPORT_BINS, around_circle, has_shortcuts, sinkhorn
+
+_NO_MASS = 1e-30
 
 _EMPTY = 1e-10
 """What an empty bin counts as under a logarithm, as in OpenCV."""
@@ -100,6 +102,8 @@ def _check_options(measure: str, options: dict[str, Any]) -> None:
             check_choice("ground, unless it is a tensor,", value, ("line", "circle"))
         elif not ((value.ndim == 2 and value.shape[0] == value.shape[1]) or (value.ndim == 1 and name == "covariance")):
             raise ValueError(f"{name} must be a square matrix, got shape {tuple(value.shape)}")
+        elif name == "ground" and value.shape[0] > MAX_TRANSPORT_BINS:
+            raise ValueError(f"ground may cover up to {MAX_TRANSPORT_BINS:,} bins, got {value.shape[0]:,}; use fewer")
 
 
 def _required(values: Tensor, valid: Tensor, complaint: str) -> Tensor:
@@ -121,8 +125,11 @@ def _counts(x: Tensor) -> tuple[Tensor, Tensor]:
 def _shares(x: Tensor) -> tuple[Tensor, Tensor]:
     """Return histograms divided by their sums, and 1 for each that is empty."""
     x, total = _counts(x)
-    shares = safe_divide(x, total[:, None])
-    return shares, (shares.detach().sum(1) < 0.5).to(x.dtype)
+    return x * _inverse(total)[:, None], (total <= _NO_MASS).to(x.dtype)
+
+
+def _inverse(total: Tensor) -> Tensor:
+    return 1 / total.where(~(total <= _NO_MASS), torch.inf)
 
 
 _NOT_DEFINITE = "the covariance must be positive definite, but is not; add a small multiple of the identity"
@@ -152,8 +159,7 @@ def _mahalanobis(pairs: Pairing, a: Tensor, b: Tensor, covariance: Tensor | None
 def _intersection(pairs: Pairing, a: Tensor, b: Tensor) -> Tensor:
     (a, of_a), (b, of_b) = _counts(a), _counts(b)
     common = (pairs.first(of_a) + of_b - pairs.summed(a, b, "l1")) / 2
-    covered = (safe_divide(common, pairs.first(of_a)) + safe_divide(common, of_b)) / 2
-    return (1 - covered).relu()
+    return (1 - common * (pairs.first(_inverse(of_a)) + _inverse(of_b)) / 2).relu()
 
 
 def _squared_hellinger(pairs: Pairing, a: Tensor, b: Tensor) -> Tensor:
@@ -184,7 +190,7 @@ def _earth_mover(pairs: Pairing, a: Tensor, b: Tensor, ground: Tensor | str = "l
     if isinstance(ground, Tensor):
         costs = ground.detach().to(a.device, torch.float64)
         costs = _required(costs, (costs >= 0) & costs.isfinite(), "ground distances must be finite and not negative")
-        return pairs.each(p, q, functools.partial(sinkhorn, costs=costs))
+        return pairs.each(p, q, functools.partial(sinkhorn, costs=costs, shortcuts=has_shortcuts(costs)))
     if ground == "circle":
         return pairs.each(p.cumsum(1), q.cumsum(1), around_circle)
     return pairs.summed(p.cumsum(1), q.cumsum(1), "l1")

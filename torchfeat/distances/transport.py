@@ -8,6 +8,8 @@ from torch import Tensor
 
 from torchfeat.core.chunks import map_chunks
 
+MAX_TRANSPORT_BINS = 1024
+
 TOLERANCE = 0.01
 """The share by which `sinkhorn` may lie below the exact distance."""
 
@@ -24,7 +26,13 @@ def around_circle(p_running: Tensor, q_running: Tensor) -> Tensor:
     return (flows - flows.median(1, keepdim=True).values).abs().sum(1)
 
 
-def sinkhorn(p: Tensor, q: Tensor, costs: Tensor) -> Tensor:
+def has_shortcuts(costs: Tensor) -> Tensor:
+    """Tell whether going by way of a third bin is ever cheaper, as it is for squared distances."""
+    detours = _cheapest(-costs.T, torch.ones_like(costs, dtype=torch.bool), costs).T
+    return (detours < costs - 1e-6 * costs.max()).any()
+
+
+def sinkhorn(p: Tensor, q: Tensor, costs: Tensor, shortcuts: Tensor) -> Tensor:
     """Return the distance between distributions `(P, D)` under the ground distances `costs` `(D, D)`.
 
     Sinkhorn's iteration (Cuturi 2013) runs with ever less blur, until a feasible plan costs at most 1% more than a pair
@@ -34,7 +42,7 @@ def sinkhorn(p: Tensor, q: Tensor, costs: Tensor) -> Tensor:
     p, q, dtype = _summing_to_one(p.double()), _summing_to_one(q.double()), p.dtype
     with torch.no_grad():
         unit = costs.max().clamp(min=1e-300)
-        staying = _staying(p, q, costs / unit)
+        staying = _staying(p, q, costs, shortcuts)
         sources, targets = (_summing_to_one((each - staying).relu()) for each in (p, q))
         of_p, of_q = _prices(sources, targets, costs / unit)
     return ((((p - staying) * of_p).sum(1) + ((q - staying) * of_q).sum(1)) * unit).relu().to(dtype)
@@ -44,12 +52,11 @@ def _summing_to_one(x: Tensor) -> Tensor:
     return x / x.sum(1, keepdim=True)
 
 
-def _staying(p: Tensor, q: Tensor, costs: Tensor) -> Tensor:
+def _staying(p: Tensor, q: Tensor, costs: Tensor, shortcuts: Tensor) -> Tensor:
     """Return mass that some best plan leaves in place. Close histograms converge much sooner without it."""
     common = p.minimum(q).relu() * (costs.diagonal() == 0).all()
-    detours = _cheapest(-costs.T, torch.ones_like(costs, dtype=torch.bool), costs).T
     # Where a detour can be cheaper, mass may pass through a bin, but no more than moves in all.
-    return (common - (p - q).relu().sum(1, keepdim=True) * (detours < costs - 1e-6).any()).relu()
+    return (common - (p - q).relu().sum(1, keepdim=True) * shortcuts).relu()
 
 
 def _prices(p: Tensor, q: Tensor, costs: Tensor) -> tuple[Tensor, Tensor]:

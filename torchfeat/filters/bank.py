@@ -6,14 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from torchfeat.core.checks import check_bool, check_choice, check_float, check_images, check_int, check_ints
-from torchfeat.core.layout import to_float
+from torchfeat.core.checks import check_bool, check_choice, check_float, check_ints
 from torchfeat.core.numerics import safe_sqrt
-from torchfeat.core.stage import Stage
 from torchfeat.filters import correlation
-from torchfeat.filters.borders import BORDERS
-from torchfeat.filters.color import to_gray
-from torchfeat.filters.derivatives import MAX_STEP
+from torchfeat.filters.filter import Filter
 from torchfeat.filters.kernels import gabor_kernels, leung_malik, root_filter_set, schmid
 
 MAX_KERNEL_SIDE = 513
@@ -26,7 +22,7 @@ _FLAT = 1e-5
 """Added to an image's deviation, so that standardising does not raise rounding to full contrast."""
 
 
-class FilterBank(Stage):
+class FilterBank(Filter):
     """Correlate images with many kernels: `(B, C, H, W)` to `(B, responses, H, W)`.
 
     Args:
@@ -52,7 +48,6 @@ class FilterBank(Stage):
     """
 
     presets = {name: {"kernels": name} for name in _BANKS}  # noqa: RUF012
-    offset = 0.0
     kernels: Tensor | str
     weight: Tensor
 
@@ -70,7 +65,7 @@ class FilterBank(Stage):
         method: str = "auto",
         trainable: bool = False,
     ) -> None:
-        super().__init__()
+        super().__init__(color, step, border)
         name = kernels if isinstance(kernels, str) else None
         if isinstance(kernels, str):
             self.kernels = check_choice("kernels, unless it is a tensor,", kernels, _BANKS)
@@ -89,9 +84,6 @@ class FilterBank(Stage):
             raise ValueError(f"groups must add up to the {self._count} responses, got {groups!r}")
         self.standardize = check_bool("standardize", standardize)
         self.contrast = None if contrast is None else check_float("contrast", contrast)
-        self.color = check_choice("color", color, ("gray", "separate"))
-        self.step = check_int("step", step, high=MAX_STEP)
-        self.border = check_choice("border", border, BORDERS)
         self.method = check_choice("method", method, ("auto", *correlation.METHODS))
         self.trainable = check_bool("trainable", trainable)
         if trainable:
@@ -105,14 +97,8 @@ class FilterBank(Stage):
         """The responses at a pixel, for each channel that is kept separate."""
         return len(self.groups) if self.groups else self._count
 
-    @property
-    def stride(self) -> int:
-        """Map position i is pixel `stride * i`."""
-        return self.step
-
     def forward(self, images: Tensor) -> Tensor:
-        check_images(self, images)
-        pixels = (to_gray if self.color == "gray" else to_float)(images, self.working_type(images))
+        pixels = self._pixels(images)
         if self.standardize:
             pixels = pixels - pixels.mean((1, 2, 3), keepdim=True)
             pixels = pixels / (safe_sqrt(pixels.square().mean((1, 2, 3), keepdim=True)) + _FLAT)
@@ -159,7 +145,9 @@ class FilterBank(Stage):
 def _checked(kernels: object) -> Tensor:
     if not isinstance(kernels, Tensor) or kernels.is_complex():
         got = kernels.dtype if isinstance(kernels, Tensor) else type(kernels).__name__
-        raise TypeError(f"kernels must be a real tensor or a bank's name, got {got}; pass a complex one as two")
+        raise TypeError(
+            f"kernels must be a real tensor or a bank's name, got {got}; use torch.as_tensor, and two for a complex one"
+        )
     if kernels.ndim != 3 or not kernels.numel() or max(kernels.shape[1:]) > MAX_KERNEL_SIDE:
         raise ValueError(
             f"kernels must be (K, h, w) with sides from 1 to {MAX_KERNEL_SIDE}, got shape {tuple(kernels.shape)}; "

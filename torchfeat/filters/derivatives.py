@@ -11,17 +11,14 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from torchfeat.core.checks import check_bool, check_choice, check_float, check_images, check_int, check_list
+from torchfeat.core.checks import check_bool, check_choice, check_float, check_list
 from torchfeat.core.fusion import constant, fused, materialize
-from torchfeat.core.layout import to_float
-from torchfeat.core.stage import Stage
-from torchfeat.filters.borders import BORDERS
-from torchfeat.filters.color import to_gray
 from torchfeat.filters.correlation import Factors, fastest_method, in_tiles, in_two_passes
+from torchfeat.filters.filter import Filter
 from torchfeat.filters.gradient import length, polar
 from torchfeat.filters.smoothing import gaussian_taps
 
-MAX_SIGMA, MAX_STEP = 64, 64
+MAX_SIGMA = 64
 
 _ORDERS = {"smoothed": (0, 0), "dx": (0, 1), "dy": (1, 0), "dxx": (0, 2), "dxy": (1, 1), "dyy": (2, 0)}
 """The derivatives along y and along x."""
@@ -32,7 +29,7 @@ _FLAT = 1e-7
 """A gradient below this is rounding, and has no direction. One step of a 16-bit image gives 60 times as much."""
 
 
-class GaussianDerivatives(Stage):
+class GaussianDerivatives(Filter):
     """Derivatives at several scales: `(B, C, H, W)` to `(B, scales * channels * features, H, W)`, in that order.
 
     Args:
@@ -51,8 +48,6 @@ class GaussianDerivatives(Stage):
         torch.Size([2, 6, 32, 32])
     """
 
-    offset = 0.0
-
     def __init__(
         self,
         features: str | Sequence[str] = ("dx", "dy"),
@@ -64,14 +59,11 @@ class GaussianDerivatives(Stage):
         step: int = 1,
         border: str = "symmetric",
     ) -> None:
-        super().__init__()
+        super().__init__(color, step, border)
         self.features = check_list("features", features, check_choice, choices=[*_ORDERS, *_MADE_OF])
         self.sigma = check_list("sigma", sigma, check_float, low=0.25, high=MAX_SIGMA)
         self.normalize = check_bool("normalize", normalize)
-        self.color = check_choice("color", color, ("gray", "separate"))
         self.steer = check_bool("steer", steer)
-        self.step = check_int("step", step, high=MAX_STEP)
-        self.border = check_choice("border", border, BORDERS)
         needed = [name for feature in self.features for name in _MADE_OF.get(feature, [feature])]
         if steer:
             needed += ["dx", "dy"] + ["dxx", "dxy", "dyy"] * bool({"dxx", "dxy", "dyy"} & {*self.features})
@@ -83,14 +75,8 @@ class GaussianDerivatives(Stage):
         """The features at a pixel, for each channel that is kept separate."""
         return len(self.sigma) * len(self.features)
 
-    @property
-    def stride(self) -> int:
-        """Map position i is pixel `stride * i`."""
-        return self.step
-
     def forward(self, images: Tensor) -> Tensor:
-        check_images(self, images)
-        pixels = (to_gray if self.color == "gray" else to_float)(images, self.working_type(images))
+        pixels = self._pixels(images)
         scales = []
         for factors in self._factors:
             side = len(factors[0][0])

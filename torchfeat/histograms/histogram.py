@@ -35,6 +35,9 @@ _SIGMAS = 5
 _GROWTH = 2
 """How much training may widen a Gaussian."""
 
+_NOT_SCALED = 64
+"""A range that reaches beyond this is surely meant for unscaled integers."""
+
 _SAMPLE_SIZE = 1 << 18
 
 
@@ -91,6 +94,7 @@ class Histogram(Stage):
     ) -> None:
         super().__init__()
         self.bins = checks.check_list("bins", bins, checks.check_int, high=MAX_SLOTS)
+        range = range.tolist() if hasattr(range, "tolist") else range  # type: ignore[union-attr]
         is_list = isinstance(range, Sequence) and any(isinstance(each, Sequence | None) for each in range)
         self.range = checks.check_list("range", range if is_list else [range], _check_range)
         self.kernel = checks.check_choice("kernel", kernel, ("hard", "linear", "gaussian"))
@@ -152,6 +156,11 @@ class Histogram(Stage):
         self.check_fitted()
         checks.check_features(self, x, self.limits.shape[0] if None in self.range else None)
         checks.check_pixel_type(x)
+        if not x.is_floating_point() and any([each[1] > _NOT_SCALED for each in self.range if each]):  # noqa: C419
+            raise ValueError(
+                f"integer pixels count as 0 to 1, but the range is {self.range[0]}; leave it out for all their values, "
+                "divide it by their maximum, or pass x.float()"
+            )
         values, dtype = x[..., None].flatten(2), self.working_type(x)
         weights = None if weights is None else _by_position("weights", weights, x).to(dtype)
         if mask is not None:
@@ -208,6 +217,12 @@ class Histogram(Stage):
 
     def _register_state(self) -> None:
         limits = torch.tensor([each or (0, 1) for each in self._each(self._listed)[1]], dtype=torch.float32)
+        spacings = limits.diff(dim=1)[:, 0] / torch.tensor(self._each(self._listed)[0])
+        if self.kernel != "hard" and not (spacings.isfinite() & (spacings > 1e-6 * limits.abs().amax(1))).all():
+            raise ValueError(
+                f"float32 cannot tell apart the centres of {self.bins} bins in the range {self.range}; "
+                "subtract an offset from the values, or use fewer bins"
+            )
         for name, value in self._state_for(limits).items():
             if None in self.range:
                 self.register_fitted(name, trainable=self.trainable and name != "limits")

@@ -8,10 +8,9 @@ from torchfeat.core.fusion import constant
 from torchfeat.core.stage import Stage
 from torchfeat.core.streams import Stream
 from torchfeat.distances.measures import MEASURES, paired
+from torchfeat.distances.transport import MAX_TRANSPORT_BINS
 from torchfeat.histograms.histogram import Histogram
 from torchfeat.histograms.soft import Soft
-
-MAX_TRANSPORT_BINS = 4096
 
 
 class HistogramLoss(Stage):
@@ -26,7 +25,8 @@ class HistogramLoss(Stage):
     Args:
         histogram: One with a soft kernel. The default is `Histogram(64, group=1)`.
         measure: Any of `functional.pairwise` but `"mahalanobis"`. `"emd"` pulls across empty bins too. It counts in
-            shares of the range, and is exact and fast for histograms of one channel.
+            shares of the range. It is exact and fast for histograms of one channel, and the default for those. Joint
+            ones default to `"chi2"`.
         pull: The weight of the term for values beyond the outermost centres.
         reduction: `"mean"` or `"sum"` over the batch, or `"none"`.
 
@@ -39,7 +39,12 @@ class HistogramLoss(Stage):
     """
 
     def __init__(
-        self, histogram: Histogram | None = None, measure: str = "emd", *, pull: float = 1.0, reduction: str = "mean"
+        self,
+        histogram: Histogram | None = None,
+        measure: str | None = None,
+        *,
+        pull: float = 1.0,
+        reduction: str = "mean",
     ) -> None:
         super().__init__()
         self.histogram = Histogram(64, group=1) if histogram is None else histogram
@@ -47,7 +52,8 @@ class HistogramLoss(Stage):
             raise TypeError(f"HistogramLoss expects a Histogram, got {histogram!r}")
         if self.histogram.kernel == "hard":
             raise ValueError("a hard histogram has no gradient; use kernel='linear' or 'gaussian'")
-        self.measure = check_choice("measure", measure, [name for name in MEASURES if name != "mahalanobis"])
+        choices = [name for name in MEASURES if name != "mahalanobis"]
+        self.measure = None if measure is None else check_choice("measure", measure, choices)
         self.pull = check_float("pull", pull, low=0)
         self.reduction = check_choice("reduction", reduction, ("mean", "sum", "none"))
 
@@ -76,7 +82,7 @@ class HistogramLoss(Stage):
         count = torch.cat(present, 1).sum(1)
         excess = (my_excess - their_excess).abs().sum(1) / x.shape[1]
         loss = (torch.cat(losses, 1).sum(1) / count.clamp(min=1) + self.pull * excess * (count > 0)).to(binning.dtype)
-        return loss if self.reduction == "none" else loss.sum() if self.reduction == "sum" else loss.mean()
+        return loss if self.reduction == "none" else loss.sum() / (1 if self.reduction == "sum" else max(1, x.shape[0]))
 
     def _describe(self, x: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor, Soft]:
         """Return the sums `(B, cells, slots)`, and the mean overshoot at each end of each channel."""
@@ -91,8 +97,8 @@ class HistogramLoss(Stage):
         return sums, (overshoot * weights[:, None]).sum(2) / total.where(total != 0, 1), binning
 
     def _compare(self, p: Tensor, q: Tensor, shape: tuple[int, ...], circular: tuple[bool, ...]) -> Tensor:
-        if self.measure != "emd":
-            return paired(p, q, self.measure)
+        if (measure := self.measure or ("emd" if len(shape) == 1 else "chi2")) != "emd":
+            return paired(p, q, measure)
         if len(shape) == 1:
             return paired(p, q, "emd", ground="circle" if circular[0] else "line") / shape[0]
         if p.shape[1] > MAX_TRANSPORT_BINS:
