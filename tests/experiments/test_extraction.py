@@ -150,10 +150,12 @@ def test_search_ranks_as_all_distances_do(program, stripes, model):
     assert len(program.table("earlier/ranking.csv")) == 70
 
 
-def test_the_default_search_finds_stripes_of_the_same_direction(program, stripes):
-    program("task=search", f"data.root={stripes}", f"query={stripes / 'down/0.png'}", *SMALL, "search.pictures=0")
+@pytest.mark.parametrize(("encoder", "measure"), [("soft", "hellinger"), ("vlad", "cosine")])
+def test_the_default_search_finds_stripes_of_the_same_direction(program, stripes, encoder, measure):
+    choices = (f"encoder={encoder}", "codebook.n_clusters=1" if encoder == "vlad" else SMALL[0], "search.pictures=0")
+    program("task=search", f"data.root={stripes}", f"query={stripes / 'down/0.png'}", *choices)
     assert [row["path"].partition("/")[0] for row in program.table("ranking.csv")] == ["down"] * 10 + ["across"] * 10
-    assert "hellinger" in program.printed.out
+    assert measure in program.printed.out
 
 
 @pytest.mark.parametrize(
@@ -172,6 +174,12 @@ def test_mistakes_are_named(program, stripes, arguments, message):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("experiment", "least"), [("scene15_soft", 0.82)])
-def test_accuracy_on_scenes(program, data_sets, experiment, least):
-    assert program(f"experiment={experiment}", f"data.root={data_sets / 'scene15'}").metrics["accuracy"] >= least
+@pytest.mark.parametrize(
+    ("arguments", "least"),
+    [
+        ("experiment=scene15_soft", 0.82),
+        ("experiment=scene15_fisher features.bin_size=4 features.step=8 codebook.n_clusters=32", 0.85),  # For speed.
+    ],
+)
+def test_accuracy_on_scenes(program, data_sets, arguments, least):
+    assert program(*arguments.split(), f"data.root={data_sets / 'scene15'}").metrics["accuracy"] >= least

@@ -32,8 +32,8 @@ def search(config: DictConfig, output: Output) -> dict[str, Any]:
         raise ValueError("task=search needs query=, an image or a folder of them, and data.root=, where to search")
     top, pictures = check_int("search.top", config.search.top), check_int("search.pictures", config.search.pictures, 0)
     extraction = Extraction.of(config)
-    reader, measure = extraction.reader, config.search.measure or _suitable_measure(extraction.classifier)
-    pairwise(torch.ones(1, 1), torch.ones(1, 1), measure)  # To name a wrong measure before the work.
+    reader, measure = extraction.reader, config.search.measure
+    pairwise(torch.ones(1, 1), torch.ones(1, 1), measure or "cosine")  # To name a wrong measure before the work.
     queries = {image.name: image for image in read_images(str(config.query), skip_unreadable=reader.skip_unreadable)}
     reader.try_extremes(extraction.features, list(queries.values()))
     shards, _ = extraction.run(config, output, (RANKING, PICTURES))
@@ -43,6 +43,7 @@ def search(config: DictConfig, output: Output) -> dict[str, Any]:
     if not described or not shards.files():
         raise ValueError(f"there is nothing to compare: {next(iter(reader.failures))}")
     asked, vectors = [name for names, _ in described for name in names], torch.cat([each for _, each in described])
+    measure = measure or _suitable_measure(extraction.classifier, vectors)
     paths, distances = _nearest(vectors.flatten(1), shards, images, measure, top)
     ranking = {
         name: (paths[row].tolist(), distances[row]) for row, name in sorted(enumerate(asked), key=lambda p: p[1])
@@ -65,12 +66,12 @@ def search(config: DictConfig, output: Output) -> dict[str, Any]:
     return {"queries": len(ranking), "images": len(images), "measure": measure}
 
 
-def _suitable_measure(classifier: object) -> str:
+def _suitable_measure(classifier: object, vectors: Tensor) -> str:
     """Return the measure that the pipeline's classifier implies for its vectors."""
     if isinstance(classifier, NearestNeighbors) and classifier.measure != "mahalanobis":
         return classifier.measure
     has_histograms = isinstance(classifier, SVM) and classifier.kernel in ("intersection", "chi2", "additive_chi2")
-    return "hellinger" if has_histograms else "cosine"
+    return "hellinger" if has_histograms and vectors.min() >= 0 else "cosine"
 
 
 def _nearest(
