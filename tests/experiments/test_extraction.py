@@ -173,13 +173,10 @@ def test_mistakes_are_named(program, stripes, arguments, message):
     assert message in program.error(f"data.root={stripes}", *arguments)
 
 
+def test_the_fisher_experiment_tells_stripes_apart(program, stripes):
+    assert program("experiment=scene15_fisher", f"data.root={stripes}", *SMALL).metrics["accuracy"] == 1
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("arguments", "least"),
-    [
-        ("experiment=scene15_soft", 0.82),
-        ("experiment=scene15_fisher features.bin_size=4 features.step=8 codebook.n_clusters=32", 0.85),  # For speed.
-    ],
-)
-def test_accuracy_on_scenes(program, data_sets, arguments, least):
-    assert program(*arguments.split(), f"data.root={data_sets / 'scene15'}").metrics["accuracy"] >= least
+def test_soft_assignment_on_scene15(program, data_sets):
+    assert program("experiment=scene15_soft", f"data.root={data_sets / 'scene15'}").metrics["accuracy"] >= 0.82
