@@ -42,9 +42,9 @@ def test_checkpointing_autocast_and_channels_last_keep_the_gradients(case, devic
 
 @each_case(where=lambda stage: not isinstance(stage, Pipeline))
 def test_a_large_batch_needs_little_more_than_its_input_and_output(case, device, monkeypatch):
-    stage, x = case.fitted(device), case.inputs(40, device)
-    monkeypatch.setattr(chunks, "_FLOATS_A_CORE", 3000)
-    monkeypatch.setattr(chunks, "_FLOATS_A_GPU", 3000)
+    stage, x, chunk = case.fitted(device), case.inputs(100, device), 3000
+    monkeypatch.setattr(chunks, "_FLOATS_A_CORE", chunk)
+    monkeypatch.setattr(chunks, "_FLOATS_A_GPU", chunk)
     with torch.no_grad():
         assert largest_tensor(lambda: stage(x)) <= 4 * max(x.numel(), stage(x).numel())
 

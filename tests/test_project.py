@@ -12,7 +12,18 @@ PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] 
 
 
 def test_importing_loads_no_reader_plotter_or_compiler():
-    heavy = {"PIL", "hydra", "rich", "skimage", "matplotlib", "torchvision", "numba", "torch._dynamo", "sympy"}
+    heavy = {
+        "PIL",
+        "hydra",
+        "rich",
+        "skimage",
+        "matplotlib",
+        "torchvision",
+        "kornia",
+        "numba",
+        "torch._dynamo",
+        "sympy",
+    }
     code = f"import sys, torchfeat; print(sorted({heavy} & sys.modules.keys()))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True, cwd=ROOT) == "[]\n"
 

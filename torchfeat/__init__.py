@@ -4,9 +4,13 @@ from torchfeat import functional
 from torchfeat.classifiers.faces import FaceRecognizer
 from torchfeat.classifiers.neighbors import NearestNeighbors
 from torchfeat.classifiers.svm import SVM
+from torchfeat.codebooks.hashing import HashedCodebook
 from torchfeat.codebooks.kmeans import KMeans
+from torchfeat.codebooks.mixture import GaussianMixture
+from torchfeat.codebooks.tree import VocabularyTree
 from torchfeat.core.checks import NotFittedError
 from torchfeat.core.fusion import fusion
+from torchfeat.core.keypoints import Keypoints
 from torchfeat.core.normalize import Normalize
 from torchfeat.core.pipeline import Concat, Pipeline
 from torchfeat.core.reshape import Flatten, Resize
@@ -16,14 +20,17 @@ from torchfeat.descriptors.backbone import Backbone
 from torchfeat.descriptors.cells import HOGCells
 from torchfeat.descriptors.gist import GIST
 from torchfeat.descriptors.hog import HOG
+from torchfeat.descriptors.keypoints import KeypointPatches, KeypointSIFT
 from torchfeat.descriptors.patches import Patches
 from torchfeat.descriptors.sift import DenseSIFT
 from torchfeat.detection.sliding_window import SlidingWindowDetector
-from torchfeat.encoding import *  # noqa: F403
 from torchfeat.encoding.assignment import HardAssignment, SoftAssignment
 from torchfeat.encoding.bag import BagOfWords
 from torchfeat.encoding.kernel_map import KernelMap
+from torchfeat.encoding.llc import LLC
 from torchfeat.encoding.pyramid import SpatialPyramid
+from torchfeat.encoding.residuals import VLAD, FisherVector
+from torchfeat.encoding.tfidf import TfIdf
 from torchfeat.filters.bank import FilterBank
 from torchfeat.filters.color import YC1C2, Chromaticity, Grayscale
 from torchfeat.filters.derivatives import GaussianDerivatives
@@ -46,9 +53,11 @@ __all__ = [
     "HOG",
     "ICA",
     "LDA",
+    "LLC",
     "NMF",
     "PCA",
     "SVM",
+    "VLAD",
     "YC1C2",
     "BackProjection",
     "Backbone",
@@ -60,15 +69,21 @@ __all__ = [
     "EigenspaceScorer",
     "FaceRecognizer",
     "FilterBank",
+    "FisherVector",
     "Flatten",
     "GaussianDerivatives",
+    "GaussianMixture",
     "Grayscale",
     "HOGCells",
     "HardAssignment",
+    "HashedCodebook",
     "Histogram",
     "HistogramLoss",
     "KMeans",
     "KernelMap",
+    "KeypointPatches",
+    "KeypointSIFT",
+    "Keypoints",
     "NearestNeighbors",
     "Normalize",
     "NotFittedError",
@@ -81,9 +96,10 @@ __all__ = [
     "SpatialPyramid",
     "Stage",
     "SubspaceAnomaly",
+    "TfIdf",
+    "VocabularyTree",
     "functional",
     "fusion",
     "load",
     "save",
 ]
-__all__ += encoding.__all__  # noqa: F405

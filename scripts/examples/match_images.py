@@ -14,7 +14,7 @@ from kornia.geometry import RANSAC, get_rotation_matrix2d, warp_affine
 
 from torchfeat import KeypointSIFT
 from torchfeat.data import read_image
-from torchfeat.viz.matches import matches
+from torchfeat.viz import matches
 
 
 def sample_pair():

@@ -97,7 +97,7 @@ def test_an_empty_histogram_is_never_the_nearest(measure):
     a = torch.cat([histograms(5, filled=1), torch.zeros(1, BINS)])
     every = pairwise(a, a, measure)
     assert every.isfinite().all()
-    assert_close(pairwise(a * 1e-20, a * 1e-20, measure), every)
+    assert_close(pairwise(a * 1e-9, a * 1e-9, measure), every)
     assert min(every[5].min(), every[:, 5].min()) > every[:5, :5].max()
 
 

@@ -30,7 +30,8 @@ from torchfeat.core.numerics import no_autocast, safe_sqrt, signed_power, unit_l
 from torchfeat.distances.pairing import ALL, MATCHED, Pairing
 from torchfeat.distances.transport import MAX_TRANSPORT_BINS, around_circle, has_shortcuts, sinkhorn
 
-_NO_MASS = 1e-30
+_NO_MASS = 1e-12
+"""A histogram with a smaller sum is empty. Dividing by it would give slopes without bound."""
 
 _EMPTY = 1e-10
 """What an empty bin counts as under a logarithm, as in OpenCV."""

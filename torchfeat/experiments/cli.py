@@ -22,9 +22,11 @@ from torchfeat.data.folders import summarize
 from torchfeat.data.splits import NoValidationError
 from torchfeat.experiments import configs, console, launch, sweeps
 from torchfeat.experiments.detectors import detect, train_detector
+from torchfeat.experiments.extraction import extract
 from torchfeat.experiments.inspection import inspect
 from torchfeat.experiments.outputs import Output
 from torchfeat.experiments.predict import predict
+from torchfeat.experiments.retrieval import search
 from torchfeat.experiments.train import train
 
 log = logging.getLogger("torchfeat")
@@ -32,10 +34,7 @@ log = logging.getLogger("torchfeat")
 _SHARED = (train, predict, train_detector, detect, inspect)
 """The tasks whose images are shared among the ranks. Rank 0 runs any other alone."""
 
-TASKS = {task.__name__: task for task in _SHARED}
-for _module, _name in (("extraction", "extract"), ("retrieval", "search")):  # TEMP
-    if Path(__file__).with_name(f"{_module}.py").exists():
-        TASKS[_name] = getattr(__import__(f"torchfeat.experiments.{_module}", fromlist=["x"]), _name)
+TASKS = {task.__name__: task for task in (*_SHARED, extract, search)}
 
 _MISTAKES = (
     *(ValueError, TypeError, OSError, NotFittedError),
@@ -51,6 +50,8 @@ _EXAMPLES = """examples:
   torchfeat pipeline=detector data.root=~/streets data.boxes=~/streets/cars.json output=runs/cars
   torchfeat task=detect model=runs/cars/model.safetensors data.root=~/new
   torchfeat task=inspect data.root=~/mvtec/bottle output=runs/bottle
+  torchfeat task=extract model=runs/a/model.safetensors data.root=~/new output=runs/features
+  torchfeat task=search model=runs/a data.root=~/photos query=~/bridge.jpg
 """
 
 

@@ -1,7 +1,5 @@
 """What lies beyond an image's border. Any amount can be added, also more than the image has."""
 
-from typing import Any
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -28,6 +26,6 @@ def _source(places: Tensor, size: int, border: str) -> Tensor:
     if border == "circular":
         return places % size
     repeats_edge = border == "symmetric"
-    period: Any = 2 * size if repeats_edge else torch.sym_max(2 * size - 2, 1)
+    period = 2 * size if repeats_edge else max(2 * size - 2, 1)
     places = places % period
     return places.minimum(period - repeats_edge - places)

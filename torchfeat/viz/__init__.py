@@ -4,6 +4,7 @@ from torchfeat.viz.detections import boxes, precision_recall
 from torchfeat.viz.filters import bank, responses
 from torchfeat.viz.glyphs import hog, template
 from torchfeat.viz.histograms import histogram, neighbors
+from torchfeat.viz.keypoints import matches
 from torchfeat.viz.subspace import anomaly, eigenimages, manifolds, reconstructions, spectrum
 
 __all__ = [
@@ -14,6 +15,7 @@ __all__ = [
     "histogram",
     "hog",
     "manifolds",
+    "matches",
     "neighbors",
     "precision_recall",
     "reconstructions",
