@@ -39,12 +39,16 @@ def test_the_python_in_the_docs_runs(page, tmp_path, monkeypatch):
 @pytest.mark.slow
 def test_a_wheel_runs_from_any_folder(tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
-    shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(".*", "build", "runs", "*.egg-info"))
+    shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(".*", "__pycache__", "build", "runs", "*.egg-info"))
     subprocess.run(
         [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", site, source], check=True
     )
     for package, folder in (("torchfeat", "torchfeat"), ("conf", "torchfeat/conf")):
-        files = [file.relative_to(ROOT / package) for file in (ROOT / package).rglob("*.*") if file.suffix != ".pyc"]
+        files = [
+            file.relative_to(ROOT / package)
+            for file in (ROOT / package).rglob("*.*")
+            if "__pycache__" not in file.parts
+        ]
         assert [file for file in files if not (site / folder / file).exists()] == []
     environment = os.environ | {"PYTHONPATH": str(site)}
     output = subprocess.check_output([site / "bin/torchfeat"], cwd=tmp_path, env=environment, text=True)

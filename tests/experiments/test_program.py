@@ -45,7 +45,12 @@ def test_with_no_arguments_it_learns_the_sample_crops_without_compiling(tmp_path
 @pytest.mark.parametrize("choice", CHOICES)
 def test_each_config_recognises_stripes(program, stripes, choice):
     fewer = ["reduce.n_components=8"] if choice.startswith("features=hog") else []
-    assert program(f"data.root={stripes}", choice, f"++{SMALL}", *fewer).metrics["accuracy"] >= (
+    small = {
+        "codebook=tree": ["codebook.branching=3", "codebook.depth=2"],
+        "codebook=hashed": [f"codebook.{SMALL}"],
+        "encoder=fisher": ["codebook=mixture", SMALL],
+    }.get(choice, [f"++{SMALL}"])
+    assert program(f"data.root={stripes}", choice, *small, *fewer).metrics["accuracy"] >= (
         0.5 if "pixels" in choice else 1
     )
 
@@ -184,7 +189,7 @@ def test_an_image_that_is_too_small_is_named_before_fitting(program, stripes):
         (["codebook.n_clusters=1e12"], "n_clusters must be a whole number"),
         (["codebook.n_cluster=5"], "n_cluster"),
         (["+codebook.colour=5"], "colour"),
-        (["encoder=firm"], "hard soft"),
+        (["encoder=firm"], "llc soft"),
         (["encoder=hard,soft"], "multirun"),
         (["pool.levels=[1,2"], "cannot parse 'pool.levels=[1,2'"),
         (["seed=x"], "seed must be"),
