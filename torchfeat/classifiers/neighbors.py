@@ -35,7 +35,7 @@ class NearestNeighbors(Classifier):
         max_distance: The greatest distance at which a query is recognised.
         reject: Or let `fit` set that distance, so that this share of the known objects' new views is rejected. It
             leaves out each training vector in turn. Behind a stage that learns from the same images, such as `LDA`,
-            those lie too close together: use `calibrate` then, or `SubspaceRecognizer`.
+            those lie too close together: use `calibrate` then, or `FaceRecognizer`.
         unknown: The label of a rejected query.
         trainable: Make the stored `vectors` a parameter.
 

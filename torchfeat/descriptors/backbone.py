@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torchfeat.core.checks import check_bool, check_images, check_seed
 from torchfeat.core.layout import to_float
 from torchfeat.core.numerics import no_autocast
-from torchfeat.core.stage import Stage, restoring
+from torchfeat.core.stage import Stage, freeze, restoring
 from torchfeat.filters.color import check_gray_or_rgb
 
 
@@ -67,7 +67,7 @@ class Backbone(Stage):
         if self.weights is not None and not restoring.get():
             self._take(_download(name, self.weights) if self.weights in known else _read(self.weights, list(known)))
         if not trainable:
-            _freeze(self.network)
+            freeze(self.network, saved=True)
         preparation = known.get(self.weights, known["DEFAULT"]).transforms()
         self.register_buffer("pixel_mean", torch.tensor(preparation.mean, device="cpu").view(3, 1, 1))
         self.register_buffer("pixel_deviation", torch.tensor(preparation.std, device="cpu").view(3, 1, 1))
@@ -161,14 +161,6 @@ def _read(file: str, names: list[str]) -> dict[str, Tensor]:
         return dict(torch.load(path, "cpu", weights_only=True)) if is_pickle else safetensors.torch.load_file(path)
     except (EOFError, RuntimeError, TypeError, ValueError, pickle.UnpicklingError, safetensors.SafetensorError):
         raise ValueError(f"{path} is truncated, or holds something other than a state_dict") from None
-
-
-def _freeze(network: nn.Module) -> None:
-    """Turn each parameter into a buffer of the same name."""
-    for module in network.modules():
-        for name, parameter in list(module.named_parameters(recurse=False)):
-            delattr(module, name)
-            module.register_buffer(name, parameter.detach())
 
 
 def _layout(name: str, output: Tensor) -> str:

@@ -13,10 +13,9 @@ from torch import Tensor, nn
 from torchfeat.core.checks import check_bool, check_choice, check_float, check_images, check_int
 from torchfeat.core.chunks import map_chunks
 from torchfeat.core.keypoints import Keypoints
-from torchfeat.core.layout import to_float
 from torchfeat.core.normalize import without_mean
 from torchfeat.core.numerics import no_autocast, unit_length
-from torchfeat.core.stage import Stage
+from torchfeat.core.stage import Stage, freeze
 from torchfeat.descriptors.scale_space import LEAST_SIDE, Frames, find_frames, octaves_of, patches_at
 from torchfeat.filters.color import check_gray_or_rgb, to_gray
 
@@ -85,7 +84,7 @@ class _AtKeypoints(Stage):
 
     def _find(self, images: Tensor) -> tuple[Tensor, Frames, Tensor | None, Tensor]:
         """Return the flattened scale space, the keypoints in it, their angles, and each image's deviation `(B, 1)`."""
-        gray = without_mean(to_gray(to_float(images, self.working_type(images))).flatten(1), 1)
+        gray = without_mean(to_gray(images, self.working_type(images)).flatten(1), 1)
         deviation = (gray.square().mean(1, keepdim=True) + _NOISE**2).sqrt()
         octaves = octaves_of((gray / deviation).unflatten(1, (1, *images.shape[2:])), self.octaves)
         frames = find_frames(octaves, self.detector, self.max_keypoints, self.threshold)
@@ -195,8 +194,5 @@ def _from_kornia(name: str, *arguments: object, **options: object) -> nn.Module:
 
     with torch.random.fork_rng(devices=[]), torch.inference_mode(False):
         module = getattr(kornia.feature, name)(*arguments, **options)
-    for part in module.modules():
-        for key, kernel in list(part.named_parameters(recurse=False)):
-            delattr(part, key)
-            part.register_buffer(key, kernel.detach(), persistent=False)
+    freeze(module, saved=False)
     return module

@@ -53,7 +53,7 @@ def _correlations(maps: Tensor, templates: Tensor, dilation: int) -> Tensor:
     kernels[..., ::dilation, ::dilation] = templates
     fft = fastest_method(kernels.shape[0], height, width, 1, separable=False) == "fft"
     responses = [
-        in_tiles(plane, each, "replicate", 1, lambda response: response[:, 0], fft=fft)
+        in_tiles(plane, each, "replicate", 1, None, fft=fft)
         for plane, each in zip(maps.split(1, 1), kernels.unbind(1), strict=True)
     ]
     total = sum(responses[1:], responses[0])

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from torchfeat.core.checks import check_choice, check_features
 from torchfeat.core.shards import present
-from torchfeat.core.stage import Stage
+from torchfeat.core.stage import Stage, part_or
 from torchfeat.core.streams import Stream
 from torchfeat.histograms.histogram import Histogram
 
@@ -34,9 +34,7 @@ class BackProjection(Stage):
 
     def __init__(self, histogram: Histogram | None = None, against: str | None = "background") -> None:
         super().__init__()
-        self.histogram = Histogram(32) if histogram is None else histogram
-        if not isinstance(self.histogram, Histogram):
-            raise TypeError(f"BackProjection expects a Histogram, got {histogram!r}")
+        self.histogram = part_or(lambda: Histogram(32), "histogram", histogram, Histogram)
         if self.histogram.group or self.histogram.grid != (1, 1):
             raise ValueError("BackProjection needs one joint histogram of the whole image; leave out group and grid")
         self.against = against if against is None else check_choice("against", against, ("background", "image"))

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from torchfeat.core.checks import check_choice, check_float
 from torchfeat.core.fusion import constant
-from torchfeat.core.stage import Stage
+from torchfeat.core.stage import Stage, part_or
 from torchfeat.core.streams import Stream
 from torchfeat.distances.measures import MEASURES, paired
 from torchfeat.distances.transport import MAX_TRANSPORT_BINS
@@ -47,9 +47,7 @@ class HistogramLoss(Stage):
         reduction: str = "mean",
     ) -> None:
         super().__init__()
-        self.histogram = Histogram(64, group=1) if histogram is None else histogram
-        if not isinstance(self.histogram, Histogram):
-            raise TypeError(f"HistogramLoss expects a Histogram, got {histogram!r}")
+        self.histogram = part_or(lambda: Histogram(64, group=1), "histogram", histogram, Histogram)
         if self.histogram.kernel == "hard":
             raise ValueError("a hard histogram has no gradient; use kernel='linear' or 'gaussian'")
         choices = [name for name in MEASURES if name != "mahalanobis"]
