@@ -13,9 +13,12 @@ from torchfeat import (
     YC1C2,
     BackProjection,
     BagOfWords,
+    ChamferMatcher,
     Chromaticity,
     Concat,
     DenseSIFT,
+    DistanceTransform,
+    EdgeMap,
     FilterBank,
     Flatten,
     GaussianDerivatives,
@@ -24,6 +27,8 @@ from torchfeat import (
     Histogram,
     HistogramLoss,
     HOGCells,
+    HoughCircles,
+    HoughLines,
     KernelMap,
     KMeans,
     NearestNeighbors,
@@ -79,6 +84,7 @@ def kernels(*shape):
     return torch.randn(shape, generator=torch.Generator().manual_seed(0)) / shape[1]
 
 
+EDGES = (1, 7, 6)
 EVERY_DERIVATIVE = ["smoothed", "dx", "dy", "dxx", "dxy", "dyy", "magnitude", "laplacian"]
 
 
@@ -107,6 +113,14 @@ CASES = {
     "direction": Case(lambda _: GaussianDerivatives("direction", 0.5), (1, 5, 6)),
     "bank_direct": Case(lambda t: FilterBank(kernels(4, 3, 2), "energy", color="separate", trainable=t), COLOR),
     "bank_mr8": Case(lambda t: FilterBank("mr8", standardize=True, contrast=0.03, step=3, trainable=t), IMAGES),
+    "edges": Case(lambda _: EdgeMap(low=0.2, high=0.5), COLOR),
+    "edges_soft": Case(lambda _: EdgeMap(0.7, 0.1, 1.0, soft=True), COLOR),
+    "distance": Case(lambda _: DistanceTransform(), (2, 5, 6)),
+    "distance_soft": Case(lambda _: DistanceTransform(soft=True), (2, 5, 6)),
+    "chamfer": Case(lambda _: ChamferMatcher(torch.eye(3), [1, 1.5], [0, 70], truncate=3), EDGES),
+    "chamfer_oriented": Case(lambda _: ChamferMatcher(torch.eye(3), orientation_weight=2), EDGES),
+    "lines": Case(lambda _: HoughLines(7), EDGES),
+    "circles": Case(lambda _: HoughCircles([1, 2, 4]), EDGES),
     "gist": Case(lambda _: GIST(16, 2, 4, (2, 3)), COLOR),
     "histogram": Case(lambda t: Histogram([3, 4, 2], grid=2, circular=[True, False, False], trainable=t), COLOR),
     "histogram_gaussian": Case(lambda t: Histogram(5, None, "gaussian", group=2, sigma=0.4, trainable=t), SETS),
@@ -150,11 +164,16 @@ CASES = {
     **encoding.CASES,
 }
 
+ON_EDGE_MAPS = ("distance", "distance_soft", "chamfer", "chamfer_oriented", "lines", "circles")
+
 EXEMPTIONS = {
     ("hard", "gradient"): "a hard assignment is constant wherever it is continuous",
     ("hog_maskfeat", "integers"): "sums of scaled integers round, so a direction on a bin's edge can change sides",
     ("histogram_hard", "gradient"): "a hard vote is constant wherever it is continuous",
     ("keypoints", "vmap"): "kornia counts a patch's directions in place",
+    **{(name, "gradient"): "a mask is constant wherever it is continuous" for name in ("edges", "distance")},
+    **{("edges", check): "hysteresis goes on until nothing changes" for check in ("tracing", "vmap")},
+    **{(name, "integers"): "an edge map of integers is a mask" for name in ON_EDGE_MAPS},
     **subspace.EXEMPTIONS,
     **encoding.EXEMPTIONS,
 }

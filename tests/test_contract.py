@@ -87,7 +87,7 @@ def test_integers_are_scaled_by_their_maximum(case, device, dtype):
         stage(whole.long())
 
 
-@each_case()
+@each_case("tracing")
 def test_runs_on_fake_cuda_without_reading_back(case):
     stage, x = case.fitted(), case.inputs()
     shape = stage(x).shape
@@ -207,7 +207,7 @@ def test_bad_training_data_is_refused_and_the_old_state_stays(case, device, flaw
 
 
 @pytest.mark.slow
-@each_case()
+@each_case("tracing")
 def test_compiles_without_graph_breaks(case, device):
     torch.compiler.reset()
     stage, x = case.fitted(device), case.inputs(3, device).requires_grad_()
@@ -220,7 +220,7 @@ def test_compiles_without_graph_breaks(case, device):
 
 
 @pytest.mark.slow
-@each_case()
+@each_case("tracing")
 def test_exports_with_a_dynamic_batch(case, device):
     stage = case.fitted(device)
     program = torch.export.export(stage, (case.inputs(3, device),), dynamic_shapes=[{0: torch.export.Dim.DYNAMIC}])

@@ -50,7 +50,7 @@ def test_a_large_batch_needs_little_more_than_its_input_and_output(case, device,
 
 
 @pytest.mark.cuda
-@each_case()
+@each_case("tracing")
 @torch.no_grad()
 def test_forward_can_be_captured_in_a_cuda_graph(case):
     stage, x, graph = case.fitted("cuda"), case.inputs(3, "cuda"), torch.cuda.CUDAGraph()

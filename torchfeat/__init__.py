@@ -1,105 +1,21 @@
 """Classical image representations as batched, differentiable torch modules."""
 
-from torchfeat import functional
-from torchfeat.classifiers.faces import FaceRecognizer
-from torchfeat.classifiers.neighbors import NearestNeighbors
-from torchfeat.classifiers.svm import SVM
-from torchfeat.codebooks.hashing import HashedCodebook
-from torchfeat.codebooks.kmeans import KMeans
-from torchfeat.codebooks.mixture import GaussianMixture
-from torchfeat.codebooks.tree import VocabularyTree
-from torchfeat.core.checks import NotFittedError
-from torchfeat.core.fusion import fusion
-from torchfeat.core.keypoints import Keypoints
-from torchfeat.core.normalize import Normalize
-from torchfeat.core.pipeline import Concat, Pipeline
-from torchfeat.core.reshape import Flatten, Resize
-from torchfeat.core.saving import load, save
-from torchfeat.core.stage import Stage
-from torchfeat.descriptors.backbone import Backbone
-from torchfeat.descriptors.cells import HOGCells
-from torchfeat.descriptors.gist import GIST
-from torchfeat.descriptors.hog import HOG
-from torchfeat.descriptors.keypoints import KeypointPatches, KeypointSIFT
-from torchfeat.descriptors.patches import Patches
-from torchfeat.descriptors.sift import DenseSIFT
-from torchfeat.detection.sliding_window import SlidingWindowDetector
-from torchfeat.encoding.assignment import HardAssignment, SoftAssignment
-from torchfeat.encoding.bag import BagOfWords
-from torchfeat.encoding.kernel_map import KernelMap
-from torchfeat.encoding.llc import LLC
-from torchfeat.encoding.pyramid import SpatialPyramid
-from torchfeat.encoding.residuals import VLAD, FisherVector
-from torchfeat.encoding.tfidf import TfIdf
-from torchfeat.filters.bank import FilterBank
-from torchfeat.filters.color import YC1C2, Chromaticity, Grayscale
-from torchfeat.filters.derivatives import GaussianDerivatives
-from torchfeat.histograms.back_projection import BackProjection
-from torchfeat.histograms.histogram import Histogram
-from torchfeat.histograms.loss import HistogramLoss
-from torchfeat.subspace.anomaly import SubspaceAnomaly
-from torchfeat.subspace.batch import BatchPCA
-from torchfeat.subspace.cca import CCA
-from torchfeat.subspace.ica import ICA
-from torchfeat.subspace.lda import LDA
-from torchfeat.subspace.nmf import NMF
-from torchfeat.subspace.parametric import ParametricEigenspace
-from torchfeat.subspace.pca import PCA
-from torchfeat.subspace.scorer import EigenspaceScorer
+import importlib
+from typing import TYPE_CHECKING, Any
 
-__all__ = [
-    "CCA",
-    "GIST",
-    "HOG",
-    "ICA",
-    "LDA",
-    "LLC",
-    "NMF",
-    "PCA",
-    "SVM",
-    "VLAD",
-    "YC1C2",
-    "BackProjection",
-    "Backbone",
-    "BagOfWords",
-    "BatchPCA",
-    "Chromaticity",
-    "Concat",
-    "DenseSIFT",
-    "EigenspaceScorer",
-    "FaceRecognizer",
-    "FilterBank",
-    "FisherVector",
-    "Flatten",
-    "GaussianDerivatives",
-    "GaussianMixture",
-    "Grayscale",
-    "HOGCells",
-    "HardAssignment",
-    "HashedCodebook",
-    "Histogram",
-    "HistogramLoss",
-    "KMeans",
-    "KernelMap",
-    "KeypointPatches",
-    "KeypointSIFT",
-    "Keypoints",
-    "NearestNeighbors",
-    "Normalize",
-    "NotFittedError",
-    "ParametricEigenspace",
-    "Patches",
-    "Pipeline",
-    "Resize",
-    "SlidingWindowDetector",
-    "SoftAssignment",
-    "SpatialPyramid",
-    "Stage",
-    "SubspaceAnomaly",
-    "TfIdf",
-    "VocabularyTree",
-    "functional",
-    "fusion",
-    "load",
-    "save",
-]
+if TYPE_CHECKING:
+    from torchfeat._public import *  # noqa: F403
+else:
+
+    def __getattr__(name: str) -> Any:
+        """Import the library at its first use, so that the program can print its help without waiting for torch."""
+        if name == "__all__" or not name.startswith("_"):
+            public = importlib.import_module("torchfeat._public")
+            globals().update({each: getattr(public, each) for each in (*public.__all__, "__all__")})
+        if name not in globals():
+            raise AttributeError(f"module 'torchfeat' has no attribute {name!r}")
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        """List the public names."""
+        return __getattr__("__all__")

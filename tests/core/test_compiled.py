@@ -6,7 +6,7 @@ import torch
 from torch.testing import assert_close
 
 import torchfeat
-from torchfeat import HOG, DenseSIFT, GaussianDerivatives, Histogram
+from torchfeat import HOG, DenseSIFT, EdgeMap, GaussianDerivatives, Histogram
 from torchfeat.descriptors.block_norms import felzenszwalb_features
 from torchfeat.detection.resampling import Octaves
 from torchfeat.distances.search import squared_distances_to
@@ -26,6 +26,7 @@ FUSED = {
     "felzenszwalb": (lambda x: felzenszwalb_features(x, epsilon=0.01, clip=0.2), [[(2, 4, 9, 13)], [(1, 4, 1, 1)]]),
     "resampling": (lambda x: Octaves(x).view((9, 21), (-3, 1), (1.3, 2.5)), [[(2, 1, 30, 41)], [(1, 1, 1, 2)]]),
     "derivatives": (GaussianDerivatives(["magnitude", "dxy"], 0.5), [[(3, 1, 61, 90)], [(1, 1, 1, 3)]]),
+    "soft_edges": (EdgeMap(0.5, 0.1, 2.0, soft=True), [[(3, 1, 21, 40)], [(1, 1, 1, 3)]]),
     "gaussian_votes": (Histogram(5, kernel="gaussian"), [[(3, 2, 90)], [(1, 1, 2)]]),
     "l1": (lambda a, b: pairwise(a, b, "l1"), PAIRS),
     "distances_to": (three_nearest, PAIRS),

@@ -88,7 +88,7 @@ def check_seed(seed: object) -> int:
 def check_tensor(owner: object, x: object) -> None:
     """Require a torch tensor."""
     if not isinstance(x, Tensor):
-        raise TypeError(f"{_name(owner)} expects a torch.Tensor, got {type(x).__name__}; use torch.as_tensor")
+        raise TypeError(f"{name_of(owner)} expects a torch.Tensor, got {type(x).__name__}; use torch.as_tensor")
 
 
 def check_pixel_type(x: Tensor) -> None:
@@ -105,14 +105,14 @@ def check_images(owner: object, images: Tensor, least: int | tuple[int, int] = 1
     check_tensor(owner, images)
     if images.ndim != 4:
         raise ValueError(
-            f"{_name(owner)} expects images (B, C, H, W), got shape {tuple(images.shape)}; "
+            f"{name_of(owner)} expects images (B, C, H, W), got shape {tuple(images.shape)}; "
             "add the missing axes, as in image[None]"
         )
     check_pixel_type(images)
     height, width = (least, least) if isinstance(least, int) else least
     if images.shape[2] < height or images.shape[3] < width:
         raise ValueError(
-            f"{_name(owner)} needs images of at least {height} x {width} pixels, got {images.shape[2]} x "
+            f"{name_of(owner)} needs images of at least {height} x {width} pixels, got {images.shape[2]} x "
             f"{images.shape[3]} (axes are B, C, H, W); enlarge them with Resize"
         )
 
@@ -122,12 +122,12 @@ def check_features(owner: object, x: Tensor, dimension: int | None = None) -> No
     check_tensor(owner, x)
     if x.ndim < 2 or x.shape[1] == 0:
         raise ValueError(
-            f"{_name(owner)} expects features on axis 1, as in (B, D), (B, D, N) or (B, D, H, W), "
+            f"{name_of(owner)} expects features on axis 1, as in (B, D), (B, D, N) or (B, D, H, W), "
             f"got shape {tuple(x.shape)}; add the missing axis"
         )
     if dimension is not None and x.shape[1] != dimension:
         raise ValueError(
-            f"{_name(owner)} expects {dimension} features on axis 1, as in its training data, got shape "
+            f"{name_of(owner)} expects {dimension} features on axis 1, as in its training data, got shape "
             f"{tuple(x.shape)}; prepare all inputs alike (Resize gives images one size)"
         )
 
@@ -137,9 +137,10 @@ def check_vectors(owner: object, x: Tensor, dimension: int | None = None) -> Non
     check_features(owner, x, dimension if isinstance(x, Tensor) and x.ndim == 2 else None)
     if x.ndim != 2:
         raise ValueError(
-            f"{_name(owner)} expects vectors (B, D), got shape {tuple(x.shape)}; put Flatten or BagOfWords before it"
+            f"{name_of(owner)} expects vectors (B, D), got shape {tuple(x.shape)}; put Flatten or BagOfWords before it"
         )
 
 
-def _name(owner: object) -> str:
+def name_of(owner: object) -> str:
+    """Return what an error calls a stage, or a function that gives its own name."""
     return owner if isinstance(owner, str) else type(owner).__name__

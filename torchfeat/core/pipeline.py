@@ -63,10 +63,18 @@ class Pipeline(_Container):
     @torch.no_grad()
     def predict(self, x: Tensor) -> Tensor:
         """Return the decisions of the last stage, such as a classifier's labels."""
-        last: Any = self[-1] if len(self) else None
-        if not hasattr(last, "predict"):
-            raise TypeError(f"predict needs a classifier or a codebook as the last stage, got {type(last).__name__}")
-        return last.predict(self[:-1](x))
+        return self._of_last("predict", "a classifier or a codebook")(self[:-1](x))
+
+    @torch.no_grad()
+    def detect(self, x: Tensor, *args: Any, **options: Any) -> list[dict[str, Tensor]]:
+        """Return what the last stage finds in each image, such as the circles of a `HoughCircles`."""
+        return self._of_last("detect", "a detector")(self[:-1](x), *args, **options)
+
+    def _of_last(self, method: str, kind: str) -> Any:
+        last = self[-1] if len(self) else None
+        if not hasattr(last, method):
+            raise TypeError(f"{method} needs {kind} as the last stage, got {type(last).__name__}")
+        return getattr(last, method)
 
     @overload
     def __getitem__(self, key: slice) -> "Pipeline": ...

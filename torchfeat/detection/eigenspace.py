@@ -53,11 +53,10 @@ def _correlations(maps: Tensor, templates: Tensor, dilation: int) -> Tensor:
     kernels[..., ::dilation, ::dilation] = templates
     fft = fastest_method(kernels.shape[0], height, width, 1, separable=False) == "fft"
     responses = [
-        in_tiles(plane, each, "replicate", 1, None, fft=fft)
+        in_tiles(plane, each, None, 1, None, fft=fft)
         for plane, each in zip(maps.split(1, 1), kernels.unbind(1), strict=True)
     ]
-    total = sum(responses[1:], responses[0])
-    return total.narrow(2, height // 2, maps.shape[2] - height + 1).narrow(3, width // 2, maps.shape[3] - width + 1)
+    return sum(responses[1:], responses[0])
 
 
 def _by_rows(maps: Tensor, templates: Tensor, dilation: int) -> Tensor:

@@ -15,6 +15,7 @@ from torchfeat.core.layout import to_float
 from torchfeat.core.stage import Stage
 from torchfeat.descriptors.hog import HOG
 from torchfeat.detection.eigenspace import eigenspace_scores
+from torchfeat.detection.peaks import check_limit
 from torchfeat.detection.resampling import Octaves
 from torchfeat.detection.scoring import correlate, score_each
 from torchfeat.detection.training import Trainer
@@ -126,7 +127,7 @@ class SlidingWindowDetector(Stage):
                 return [self.detect(image[None], threshold, max_detections)[0] for image in images]
         check_images(self, images)
         threshold = self.threshold if threshold is None else check_float("threshold", threshold, low=-math.inf)
-        limit = None if max_detections is None else check_int("max_detections", max_detections)
+        limit = check_limit(max_detections)
         height, width = images.shape[2:]
         found = []
         for boxes, scores in self.search(images, threshold):

@@ -73,9 +73,18 @@ def _two_passes(planes: Tensor, *, factors: Factors, border: str) -> Tensor:
     return torch.stack([smooth(down[column], row, -1, border) for column, row in factors], 1)
 
 
-def in_tiles(images: Tensor, kernels: Tensor, border: str, step: int, finish: Finish | None, *, fft: bool) -> Tensor:
-    """Correlate `(B, C, H, W)` with kernels `(K, h, w)`, directly or through the FFT."""
-    down, across = (_Side.of(images.shape[dim], kernels.shape[dim], step, fft, images.is_cpu) for dim in (-2, -1))
+def in_tiles(
+    images: Tensor, kernels: Tensor, border: str | None, step: int, finish: Finish | None, *, fft: bool
+) -> Tensor:
+    """Correlate `(B, C, H, W)` with kernels `(K, h, w)`, directly or through the FFT.
+
+    Without a `border`, the result has only the positions at which the kernels lie inside the image.
+    """
+    down, across = (
+        _Side.of(images.shape[dim], kernels.shape[dim], step, fft, images.is_cpu, inside=border is None)
+        for dim in (-2, -1)
+    )
+    border = border or "zeros"
     is_plain = not is_transformed(images, kernels) and not needs_gradient([images, kernels])
     if fft and images.shape[0]:  # The FFT libraries refuse an empty batch.
         respond = functools.partial(by_spectra, spectra=spectra_of(kernels, down.length, across.length), step=step)
@@ -112,6 +121,11 @@ def in_tiles(images: Tensor, kernels: Tensor, border: str, step: int, finish: Fi
         return in_parts(lambda index, place: of_images(chunks[index], place), list(map(len, chunks)), 0, out)
 
 
+def tile_area(images: Tensor, extent: int) -> int:
+    """Return the pixels of the tiles in which `in_tiles` applies square kernels inside `images` through the FFT."""
+    return math.prod([_Side.of(size, extent, 1, True, images.is_cpu, inside=True).length for size in images.shape[2:]])
+
+
 class _Side(NamedTuple):
     """How one side of an image is cut into tiles."""
 
@@ -121,16 +135,17 @@ class _Side(NamedTuple):
     margins: tuple[int, int]
 
     @classmethod
-    def of(cls, size: int, extent: int, step: int, fft: bool, on_cpu: bool) -> "_Side":
+    def of(cls, size: int, extent: int, step: int, fft: bool, on_cpu: bool, *, inside: bool) -> "_Side":
         """Plan for kernels that are `extent` long."""
-        total = (size - 1) // step + 1
-        each = (total - 1) // ((size - 1) // max(_TILE if on_cpu else _GPU_TILE, 3 * extent, step) + 1) + 1
+        last, before = (size - extent, 0) if inside else (size - 1, extent // 2)
+        total = last // step + 1
+        each = (total - 1) // (last // max(_TILE if on_cpu else _GPU_TILE, 3 * extent, step) + 1) + 1
         length = (each - 1) * step + extent
         length = fast_length((length - 1) // step + 1) * step if fft else length
         each = min(total, (length - extent) // step + 1)
         outputs = [min(each, total - start) for start in range(0, total, each)]
-        after = (len(outputs) - 1) * each * step + length - size - extent // 2
-        return cls(outputs, length, (extent // 2, max(0, after)))
+        after = (len(outputs) - 1) * each * step + length - size - before
+        return cls(outputs, length, (before, max(0, after)))
 
 
 def _by_product(tiles: Tensor, shape: tuple[int, ...], out: Tensor | None, *, kernels: Tensor, step: int) -> Tensor:

@@ -1,0 +1,148 @@
+"""Edges: ridges of the gradient's magnitude (Canny 1986).
+
+The image is blurred, with reflected borders, and Sobel's filter gives the gradient. Its magnitude is 8 times the slope,
+and thresholds are in those units, as in kornia and scikit-image. The hard form gives the edges of kornia's `canny`
+with a kernel of 2 ceil(3 sigma) - 1 pixels. It shares its first steps with the soft form, and uses no convolution.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+from torchfeat.core.checks import check_bool, check_float, check_images, check_tensor, name_of
+from torchfeat.core.chunks import map_chunks
+from torchfeat.core.fusion import fused, kernels, materialize
+from torchfeat.core.stage import Stage
+from torchfeat.filters.borders import extend
+from torchfeat.filters.color import to_gray
+from torchfeat.filters.derivatives import MAX_SIGMA
+from torchfeat.filters.smoothing import Taps, gaussian_taps, smooth
+
+_FLAT = 1e-6
+"""kornia adds this to the squared magnitude."""
+
+_NORMALS = ((0, 1), (1, 0), (1, 1), (1, -1))
+"""The steps (down, right) to a neighbour across an edge."""
+
+
+class EdgeMap(Stage):
+    """Find edges: grey or RGB images to `(B, 1, H, W)`, which is 1 on an edge and 0 elsewhere.
+
+    Args:
+        sigma: That of the blur, in pixels.
+        low: A ridge is followed while its magnitude is above this.
+        high: A ridge is kept if its magnitude is above this somewhere.
+        soft: Give differentiable strengths from 0 to 1 instead. They rise smoothly from `low` to `high`, and a ridge
+            that runs between two pixels is shared by them. The hard form has no gradient, and waits for a GPU.
+
+    Example:
+        >>> step = torch.tensor([0, 0, 0, 0.5, 1, 1, 1]).expand(1, 1, 7, 7)
+        >>> EdgeMap()(step)[0, 0, 3]
+        tensor([0., 0., 0., 1., 0., 0., 0.])
+    """
+
+    out_channels, stride, offset = 1, 1, 0.0
+
+    def __init__(self, sigma: float = 1.0, low: float = 0.1, high: float = 0.2, *, soft: bool = False) -> None:
+        super().__init__()
+        self.sigma = check_float("sigma", sigma, low=0.25, high=MAX_SIGMA)
+        self.low = check_float("low", low)
+        self.high = check_float("high", high, low=self.low)
+        self.soft = check_bool("soft", soft)
+        if soft and low == high:
+            raise ValueError(f"soft edges rise from low to high, but both are {low}; raise high")
+        self._taps = gaussian_taps(sigma, reach=3 if soft else (math.ceil(3 * sigma) - 1.5) / sigma)
+
+    def forward(self, images: Tensor) -> Tensor:
+        check_images(self, images)
+
+        def of_chunk(chunk: Tensor) -> Tensor:
+            planes = to_gray(chunk, self.working_type(chunk))[:, 0]
+            if self.soft:
+                return _soft_ridges(planes, taps=self._taps, low=self.low, high=self.high)
+            return _follow(_ridges(planes.detach(), taps=self._taps), self.low**2 - _FLAT, self.high**2 - _FLAT)
+
+        edges = map_chunks(of_chunk, images, floats_each=6 * images.shape[2] * images.shape[3])
+        return edges[:, None].to(self.result_type(images))
+
+
+def check_edges(owner: object, edges: Tensor, *, one_channel: bool = True) -> None:
+    """Require edge maps `(B, 1, H, W)`: strengths in floating point, or a mask of any other type."""
+    check_tensor(owner, edges)
+    check_images(owner, edges if edges.is_floating_point() else edges.new_empty((), dtype=torch.uint8).expand_as(edges))
+    if one_channel and edges.shape[1] != 1:
+        raise ValueError(
+            f"{name_of(owner)} expects edge maps (B, 1, H, W), got shape {tuple(edges.shape)}; put EdgeMap before it"
+        )
+
+
+def strengths(edges: Tensor, dtype: torch.dtype) -> Tensor:
+    """Return edge maps as `dtype`. In a mask of booleans or integers, every value but 0 is a full edge."""
+    return (edges if edges.is_floating_point() else edges.bool()).to(dtype)
+
+
+def sobel(planes: Tensor, taps: Taps) -> tuple[Tensor, Tensor]:
+    """Return Sobel's dx and dy of `(..., H, W)`, after a blur by `taps`."""
+    blurred = smooth(materialize(smooth(planes, taps, -2, "reflect")), taps, -1, "reflect")
+    around = _with_margin(blurred, "replicate")
+    dx = [_shifted(around, down, 1) - _shifted(around, down, -1) for down in (-1, 0, 1)]
+    dy = [_shifted(around, 1, right) - _shifted(around, -1, right) for right in (-1, 0, 1)]
+    return materialize((dx[0] + dx[2]).add(dx[1], alpha=2)), materialize((dy[0] + dy[2]).add(dy[1], alpha=2))
+
+
+def _shifted(around: Tensor, down: int, right: int) -> Tensor:
+    """Return each pixel's neighbour, from a map with a margin of one."""
+    return around.narrow(-2, 1 + down, around.shape[-2] - 2).narrow(-1, 1 + right, around.shape[-1] - 2)
+
+
+def _with_margin(x: Tensor, border: str) -> Tensor:
+    return extend(extend(x, -1, 1, 1, border), -2, 1, 1, border)
+
+
+_PLANES = {"n": 3, "h": 480, "w": 640}
+
+
+@fused("n h w -> n h w", nanoseconds=lambda planes, taps: (25 + len(taps)) * planes.numel(), typical=_PLANES)
+def _ridges(planes: Tensor, *, taps: Taps) -> Tensor:
+    """Return the squared magnitude where it peaks along the gradient, rounded to 45 degrees, and -1 elsewhere."""
+    dx, dy = sobel(planes, taps)
+    around = _with_margin(dx * dx + dy * dy, "zeros")
+    own, slope = _shifted(around, 0, 0), math.tan(math.pi / 8)
+    before, after = ([_shifted(around, sign * down, sign * right) for down, right in _NORMALS] for sign in (-1, 1))
+    # Of two equal pixels side by side the first is kept. Equal diagonal neighbours leave it to the line between them.
+    level, upright = ((own > before[axis]) & (own >= after[axis]) for axis in (0, 1))
+    diagonal = own > torch.where(dx * dy > 0, before[2].maximum(after[2]), before[3].maximum(after[3]))
+    is_level, is_upright = dy.abs() <= slope * dx.abs(), dx.abs() <= slope * dy.abs()
+    is_peak = (is_level & level) | (is_upright & upright) | (~is_level & ~is_upright & diagonal)
+    return torch.where(is_peak, own, -1.0)
+
+
+def _follow(ridges: Tensor, low: float, high: float) -> Tensor:
+    """Keep the 8-connected pieces of `ridges > low` that hold a value above `high`."""
+    if fast := kernels(f"{__name__}_kernels", ridges, nanoseconds=40 * ridges.numel()):
+        edges = torch.zeros_like(ridges)
+        fast.follow(ridges, *ridges.new_tensor([low, high]).tolist(), edges)
+        return edges
+    from kornia.contrib import connected_components_union_find
+
+    pieces = connected_components_union_find(ridges[:, None] > low)[:, 0]
+    is_kept = ridges.new_zeros(ridges.numel() + 1)
+    is_kept[pieces[ridges > high]] = 1
+    return is_kept[pieces]
+
+
+@fused("n h w -> n h w", nanoseconds=lambda planes, taps, **_: (50 + len(taps)) * planes.numel(), typical=_PLANES)
+def _soft_ridges(planes: Tensor, *, taps: Taps, low: float, high: float) -> Tensor:
+    dx, dy = sobel(planes, taps)
+    squares = dx * dx + dy * dy + _FLAT
+    # Across a blurred step the logarithm is a parabola, so three values tell how far away its top is.
+    around = _with_margin(squares.log(), "replicate")
+    cos, sin = dx * dx - dy * dy, 2 * dx * dy  # Those of twice the direction, which weigh the two nearest normals.
+    nearness = torch.zeros_like(squares)
+    for (down, right), weight in zip(_NORMALS, (cos, -cos, sin, -sin), strict=True):
+        before, after = _shifted(around, -down, -right), _shifted(around, down, right)
+        bend = (2 * _shifted(around, 0, 0) - before - after).relu()
+        nearness = nearness + weight.relu() * (bend - (after - before).abs() / 2).relu() / (bend + 1e-3)
+    rise = ((squares.sqrt() - low) / (high - low)).clamp(0, 1)
+    return rise * rise * (3 - 2 * rise) * nearness / (cos.abs() + sin.abs() + _FLAT**2)
