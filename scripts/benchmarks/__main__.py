@@ -5,7 +5,7 @@ import sys
 
 import torch
 
-from benchmarks import encodings, floors, gradients, histograms, program, subspace, words
+from benchmarks import encodings, floors, gradients, histograms, program, shapes, subspace, words
 from benchmarks.harness import Row
 
 CASES = {
@@ -14,6 +14,7 @@ CASES = {
         *(words.sift, words.sift_kornia, words.kmeans, words.search, words.pipeline, program.scene15),
         *(gradients.hog, gradients.hog_skimage, gradients.hog_backward, gradients.detection),
         *(histograms.filters, histograms.derivatives, histograms.hard, histograms.soft, histograms.measures),
+        *shapes.CASES,
         *subspace.CASES,
         *encodings.CASES,
         *(floors.floors, floors.fused_search, floors.flash_kmeans, floors.large_pca),

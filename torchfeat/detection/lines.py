@@ -80,7 +80,7 @@ class HoughLines(Stage):
         if edges.is_cpu and not is_transformed(values) and not needs_gradient([values]) and len(values):
             # Few pixels are edges, and on a CPU it costs nothing to ask which.
             with expecting(len(values)):
-                lit = [(image, image.nonzero()[:, 0]) for image in values]
+                lit = [(image, image.bool().nonzero()[:, 0]) for image in values]
                 votes = torch.cat([tally(image[None, pixels], pixels, normals) for image, pixels in lit])
         else:
             votes = tally(values, torch.arange(height * width, device=edges.device), normals)

@@ -14,6 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from torchfeat.core.checks import check_int
+from torchfeat.core.chunks import map_chunks
 
 _AROUND = tuple(itertools.product((-1, 0, 1), repeat=2))
 
@@ -36,11 +37,15 @@ def local_peaks(maps: Tensor, reach: tuple[int, int], threshold: float) -> list[
     """Return the peaks of `(P, H, W)` whose windows extend by `reach` rows and columns, in reading order."""
     planes = (maps.flatten(1).amax(1) > threshold).nonzero()[:, 0]
     maps = maps if len(planes) == len(maps) else maps[planes]
-    highest = _running_max(_running_max(maps, -2, reach[0]), -1, reach[1]).clamp(min=threshold)
-    where = (maps >= highest).nonzero()
+
+    def is_highest(maps: Tensor) -> Tensor:
+        return maps >= _running_max(_running_max(maps, -2, reach[0]), -1, reach[1]).clamp_(min=least)
+
+    least = maps.new_tensor(threshold).nextafter(maps.new_tensor(torch.inf))
+    where = map_chunks(is_highest, maps, floats_each=4 * maps.shape[1] * maps.shape[2]).nonzero()
     scores = maps[where.unbind(1)]
     where[:, 0] = planes[where[:, 0]]
-    waiting = {tuple(at): score for at, score in zip(where.tolist(), scores.tolist(), strict=True) if score > threshold}
+    waiting = {tuple(at): score for at, score in zip(where.tolist(), scores.tolist(), strict=True)}
     peaks = []
     for first, score in list(waiting.items()):
         if waiting.pop(first, None) is None:

@@ -67,10 +67,12 @@ def distance_transform(
     if max(height, width) > MAX_SIDE:
         raise ValueError(f"distances need maps of at most {MAX_SIDE:,} pixels a side, got {height} x {width}; resize")
     diagonal, soft = math.hypot(height, width), soft and maps.is_floating_point()
-    if not soft and (fast := kernels(f"{__name__}_kernels", maps.detach(), nanoseconds=_NANOSECONDS * maps.numel())):
+    fast = kernels(f"{__name__}_kernels", maps if soft else maps.detach(), nanoseconds=_NANOSECONDS * maps.numel())
+    if fast and not (soft and (maps * (1 - maps)).abs().sum()):  # Soft maps of zeros and ones are masks too.
         distances = empty(maps.shape, maps.new_empty(0, dtype=dtype))
         sites = empty(maps.shape if with_sites else (0, 1, 1, 1), maps.new_empty(0, dtype=torch.int64))
-        fast.to_sites(maps.bool().contiguous().flatten(0, 1), distances.flatten(0, 1), sites.flatten(0, 1))
+        masks = maps.bool().contiguous().view(torch.uint8)
+        fast.to_sites(masks.flatten(0, 1), distances.flatten(0, 1), sites.flatten(0, 1))
         return distances, sites
     values = strengths(maps if soft else maps.bool(), dtype).flatten(0, 1)
     is_site = values > 1 / (1 + diagonal)

@@ -1,12 +1,20 @@
-"""The CPU kernels behind `distance`. One sweep along a row builds the lower envelope of its parabolas."""
+"""The CPU kernels behind `distance`. One sweep along a row builds the lower envelope of its parabolas.
+
+That sweep's branches are unpredictable. So most parabolas that cannot win are first removed by vector instructions.
+"""
 
 import numba
 import numpy as np
-from numpy import uint64
+from numpy import float32, int32, uint64
 
 from torchfeat.core.fusion.handwritten import threaded
 
-_NONE = 1 << 20
+_RIVALS = (1, 2, 4, 8, 16, 32)
+"""How far to each side a parabola's rivals are looked for."""
+
+_MARGIN = _RIVALS[-1]
+
+_NOWHERE = 1 << 20
 """A row that is farther than any in an image."""
 
 
@@ -14,17 +22,17 @@ _NONE = 1 << 20
 def lowest(threads: int, costs: np.ndarray, unit: int, best: np.ndarray) -> None:
     """Fill `best` as `distance._lowest` does, for rows `(N, L)`."""
     for thread in numba.prange(threads):
-        places = np.empty(costs.shape[1], np.int64)
-        values = np.empty(costs.shape[1], np.float64)
-        for row in range(len(costs) * thread // threads, len(costs) * (thread + 1) // threads):
-            _lowest_of_row(costs[row], unit, places, values, best[row])
+        rows = slice(len(costs) * thread // threads, len(costs) * (thread + 1) // threads)
+        _lowest(costs[rows], unit, best[rows])
 
 
 @numba.njit(nogil=True, error_model="numpy")
-def _lowest_of_row(costs: np.ndarray, unit: int, places: np.ndarray, values: np.ndarray, best: np.ndarray) -> None:
-    for j in range(len(costs)):
-        places[j], values[j] = j, costs[j] / unit + j * j
-    _envelope(places, values, len(costs), best)
+def _lowest(costs: np.ndarray, unit: int, best: np.ndarray) -> None:
+    line, scratch = np.empty(costs.shape[1]), _scratch(costs.shape[1])
+    for row in range(len(costs)):
+        for x in range(len(line)):
+            line[x] = costs[row, x] * (1 / unit)
+        _envelope(line, best[row], *scratch)
 
 
 @threaded()
@@ -38,50 +46,56 @@ def to_sites(threads: int, masks: np.ndarray, distances: np.ndarray, sites: np.n
 @numba.njit(nogil=True, error_model="numpy")
 def _to_sites(masks: np.ndarray, start: int, end: int, distances: np.ndarray, sites: np.ndarray) -> None:
     height, width = masks.shape[1:]
-    nearest = np.empty((height, width), np.int32)
-    places, values, best = np.empty(width, np.int64), np.empty(width, np.float64), np.empty(width, np.int64)
+    nearest, costs, best = np.empty((height, width), int32), np.empty(width), np.empty(width, np.uint32)
+    diagonal, scratch = float(height * height + width * width), _scratch(width)
     for index in range(start, end):
         plane, y = divmod(index, height)
         if index == start or y == 0:
             _nearest_rows(masks[plane], nearest)
-        rows, line, count = nearest[y], distances[plane, y], uint64(0)
+        rows, line = nearest[y], distances[plane, y]
         for x in range(width):
-            down = rows[x] - y
-            places[count], values[count] = x, down * down + x * x
-            count += uint64(abs(down) < height)
-        if count:
-            _envelope(places, values, np.int64(count), best)
-            for x in range(width):
-                down, right = rows[uint64(best[x])] - y, best[x] - x
-                line[x] = down * down + right * right
-        else:
-            line[:] = height * height + width * width
+            costs[x] = min(float(int32(rows[x] - y)) ** 2, diagonal)
+        _envelope(costs, best, *scratch)
+        for x in range(width):
+            line[x] = costs[best[x]] + float(int32(best[x] - x)) ** 2
         for x in range(width):
             line[x] = np.sqrt(line[x])
         for x in range(width if len(sites) else 0):
-            sites[plane, y, x] = rows[best[x]] * width + best[x] if count else -1
+            sites[plane, y, x] = rows[best[x]] * width + best[x] if costs[best[x]] < diagonal else -1
 
 
 @numba.njit(nogil=True)
 def _nearest_rows(mask: np.ndarray, nearest: np.ndarray) -> None:
     """Find the row of the nearest site in each pixel's column, by a sweep down and a sweep up."""
-    last = np.full(mask.shape[1], -_NONE, np.int32)
+    last = np.full(mask.shape[1], -_NOWHERE, int32)
     for y in range(len(mask)):
         for x in range(len(last)):
-            nearest[y, x] = last[x] = y if mask[y, x] else last[x]
-    last[:] = _NONE
+            nearest[y, x] = last[x] = max(last[x], int32((y + _NOWHERE) * mask[y, x] - _NOWHERE))
+    last[:] = _NOWHERE
     for y in range(len(mask) - 1, -1, -1):
         for x in range(len(last)):
-            last[x] = y if mask[y, x] else last[x]
-            nearest[y, x] = last[x] if last[x] - y < y - nearest[y, x] else nearest[y, x]
+            above = nearest[y, x]
+            last[x] = below = min(last[x], int32((y - _NOWHERE) * mask[y, x] + _NOWHERE))
+            nearest[y, x] = below if int32(below + above) < int32(2 * y) else above
+
+
+@numba.njit
+def _scratch(size: int) -> tuple[np.ndarray, ...]:
+    return np.full(size + 2 * _MARGIN, 1e30, float32), np.empty(size, np.uint8), np.empty(size, int32), np.empty(size)
 
 
 @numba.njit(nogil=True, error_model="numpy")
-def _envelope(places: np.ndarray, values: np.ndarray, count: int, best: np.ndarray) -> None:
-    """Set `best[x]` to the place j that minimises `value - 2 x j`. Those are the lower convex hull of (j, value)."""
-    one, size = uint64(1), uint64(1)
-    for index in range(1, count):
-        place, value = places[index], values[index]
+def _envelope(
+    costs: np.ndarray, best: np.ndarray, rough: np.ndarray, may_win: np.ndarray, places: np.ndarray, values: np.ndarray
+) -> None:
+    """Set `best[x]` to the j that minimises `costs[j] + j^2 - 2 x j`: a corner of the lower hull of those points."""
+    _compare_with_rivals(costs, rough, may_win)
+    one, count, size = uint64(1), uint64(0), uint64(0)
+    for j in range(len(costs)):
+        places[count] = j
+        count += may_win[j]
+    for place in places[:count]:
+        value = costs[uint64(place)] + float(place) ** 2
         while size > one:
             last, before = size - one, size - one - one
             rise, run = values[last] - values[before], places[last] - places[before]
@@ -90,13 +104,28 @@ def _envelope(places: np.ndarray, values: np.ndarray, count: int, best: np.ndarr
             size = last
         places[size], values[size] = place, value
         size += one
-    # Each corner takes over after the x where it ties with the one before. Marking those needs no branch.
-    best[:] = 0
-    best[0] = places[0]
-    for index in range(1, np.int64(size)):
-        tie = (values[index] - values[index - 1]) / (2 * (places[index] - places[index - 1]))
-        if tie < len(best) - 1:
-            best[uint64(max(tie + 1, 0.0))] = places[index]
-    running = 0
+    # Each corner takes over after the x where it ties with the one before.
     for x in range(len(best)):
-        best[x] = running = max(running, best[x])
+        best[x] = 0
+    for index in range(one, size):
+        tie = (values[index] - values[index - one]) / (2 * (places[index] - places[index - one]))
+        if tie < len(best) - 1:
+            best[uint64(np.int64(max(tie + 1, 0.0)))] = places[index]
+    running = np.uint32(places[0])
+    for x in range(len(best)):
+        best[x] = running = max(running, np.uint32(best[x]))
+
+
+@numba.njit(nogil=True, fastmath={"contract", "nnan", "ninf", "nsz"})
+def _compare_with_rivals(costs: np.ndarray, rough: np.ndarray, may_win: np.ndarray) -> None:
+    """Mark each parabola that beats its rivals at some whole x. It gets a head start, which covers all rounding."""
+    for j in range(len(costs)):
+        rough[uint64(j + _MARGIN)] = costs[j]
+    for j in range(len(costs)):
+        own = rough[uint64(j + _MARGIN)] * float32(1 - 1e-6) - float32(0.01)
+        first, last = float32(int32(-j)), float32(int32(len(costs) - 1 - j))  # Both count from j.
+        for gap in _RIVALS:
+            before, after = rough[uint64(j + _MARGIN - gap)], rough[uint64(j + _MARGIN + gap)]
+            first = max(first, (own - before) * float32(0.5 / gap) - float32(0.5 * gap))
+            last = min(last, (after - own) * float32(0.5 / gap) + float32(0.5 * gap))
+        may_win[j] = np.ceil(first) <= last

@@ -22,6 +22,9 @@ from torchfeat.filters.smoothing import Taps, gaussian_taps, smooth
 _FLAT = 1e-6
 """kornia adds this to the squared magnitude."""
 
+_ROUNDING = 1e-11
+"""No threshold lets a squared magnitude below this pass."""
+
 _NORMALS = ((0, 1), (1, 0), (1, 1), (1, -1))
 """The steps (down, right) to a neighbour across an edge."""
 
@@ -57,13 +60,15 @@ class EdgeMap(Stage):
     def forward(self, images: Tensor) -> Tensor:
         check_images(self, images)
 
+        limits = [max(limit**2 - _FLAT, _ROUNDING) for limit in (self.low, self.high)]
+
         def of_chunk(chunk: Tensor) -> Tensor:
             planes = to_gray(chunk, self.working_type(chunk))[:, 0]
             if self.soft:
                 return _soft_ridges(planes, taps=self._taps, low=self.low, high=self.high)
-            return _follow(_ridges(planes.detach(), taps=self._taps), self.low**2 - _FLAT, self.high**2 - _FLAT)
+            return _follow(_ridges(planes.detach(), taps=self._taps), *limits)
 
-        edges = map_chunks(of_chunk, images, floats_each=6 * images.shape[2] * images.shape[3])
+        edges = map_chunks(of_chunk, images, floats_each=3 * images.shape[2] * images.shape[3])
         return edges[:, None].to(self.result_type(images))
 
 
@@ -121,8 +126,8 @@ def _ridges(planes: Tensor, *, taps: Taps) -> Tensor:
 def _follow(ridges: Tensor, low: float, high: float) -> Tensor:
     """Keep the 8-connected pieces of `ridges > low` that hold a value above `high`."""
     if fast := kernels(f"{__name__}_kernels", ridges, nanoseconds=40 * ridges.numel()):
-        edges = torch.zeros_like(ridges)
-        fast.follow(ridges, *ridges.new_tensor([low, high]).tolist(), edges)
+        edges = torch.empty_like(ridges)
+        fast.follow(ridges, ridges.new_tensor([low, high]), edges)
         return edges
     from kornia.contrib import connected_components_union_find
 

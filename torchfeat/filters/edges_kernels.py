@@ -1,33 +1,57 @@
-"""The CPU kernel behind `edges._follow`: a flood from each strong pixel, which visits an edge pixel once."""
+"""The CPU kernel behind `edges._follow`: a flood through the weak pixels, which visits each of them once."""
 
 import numba
 import numpy as np
+from numpy import uint8, uint64
 
 from torchfeat.core.fusion.handwritten import threaded
 
+_WEAK, _KEPT = 1, 2
+
 
 @threaded()
-def follow(threads: int, ridges: np.ndarray, low: float, high: float, edges: np.ndarray) -> None:
-    """Set `edges` `(N, H, W)`, which are 0, to 1 on the pieces of `ridges > low` that hold a value above `high`."""
+def follow(threads: int, ridges: np.ndarray, limits: np.ndarray, edges: np.ndarray) -> None:
+    """Set `edges` `(N, H, W)` to 1 on the pieces of `ridges > limits[0]` that pass `limits[1]`, and elsewhere to 0."""
     for thread in numba.prange(threads):
         for plane in range(len(ridges) * thread // threads, len(ridges) * (thread + 1) // threads):
-            _flood(ridges[plane], low, high, edges[plane])
+            _follow(ridges[plane], limits[0], limits[1], edges[plane])
 
 
 @numba.njit(nogil=True)
-def _flood(ridges: np.ndarray, low: float, high: float, edges: np.ndarray) -> None:
+def _follow(ridges: np.ndarray, low: float, high: float, edges: np.ndarray) -> None:
     height, width = ridges.shape
-    waiting, count = np.empty((ridges.size + 1, 2), np.int32), 0
+    framed = np.zeros((height + 2, width + 2), uint8)
     for y in range(height):
-        for x in range(width):  # Without a branch, which edges would make unpredictable.
-            is_strong = ridges[y, x] > high
-            waiting[count, 0], waiting[count, 1], edges[y, x] = y, x, is_strong
-            count += is_strong
+        for x in range(width):
+            framed[y + 1, x + 1] = uint8(ridges[y, x] > low) + uint8(ridges[y, x] > high)
+    _flood(framed.ravel(), width + 2)
+    for y in range(height):
+        for x in range(width):
+            edges[y, x] = framed[y + 1, x + 1] == _KEPT
+
+
+@numba.njit(nogil=True)
+def _flood(states: np.ndarray, width: int) -> None:
+    """Keep the weak pixels that are joined to a kept one. A push has no branch, which would be unpredictable."""
+    around = (-width - 1, -width, -width + 1, -1, 1, width - 1, width, width + 1)
+    starts = np.zeros(len(states) // 8 * 8 + 8, uint8)
+    for pixel in range(uint64(width + 1), uint64(len(states) - width - 1)):
+        near = uint8(0)
+        for step in around:
+            near = uint8(near | states[pixel + uint64(step)])
+        starts[pixel] = states[pixel] & uint8(near >> 1)
+    waiting, count = np.empty(len(starts) + 1, np.uint32), uint64(0)
+    for index, eight in enumerate(starts.view(uint64)):
+        for pixel in range(8 * index, 8 * index + 8 * (eight != 0)):
+            waiting[count] = pixel
+            count += starts[pixel]
+    for pixel in waiting[:count]:
+        states[pixel] = _KEPT
     while count:
-        count -= 1
-        row, column = waiting[count]
-        for y in range(max(row - 1, 0), min(row + 2, height)):
-            for x in range(max(column - 1, 0), min(column + 2, width)):
-                if (ridges[y, x] > low) & (edges[y, x] == 0):
-                    waiting[count, 0], waiting[count, 1], edges[y, x] = y, x, 1
-                    count += 1
+        count -= uint64(1)
+        pixel = uint64(waiting[count])
+        for step in around:
+            waiting[count] = other = pixel + uint64(step)
+            is_weak = states[other] & uint8(_WEAK)
+            states[other] += is_weak
+            count += is_weak
