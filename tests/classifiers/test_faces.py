@@ -2,7 +2,8 @@ import pytest
 import torch
 
 import torchfeat
-from torchfeat import LDA, PCA, FaceRecognizer, NearestNeighbors
+from torchfeat import LDA, PCA, FaceRecognizer, NearestNeighbors, Resize
+from torchfeat.data import read_image
 
 
 def faces(people):
@@ -13,10 +14,10 @@ def faces(people):
     return common + lit + torch.randn(len(people), 300) / 5
 
 
-@pytest.mark.parametrize("project", [PCA(20), LDA()], ids=["eigenfaces", "fisherfaces"])
-def test_known_people_strangers_and_other_things_are_told_apart(device, project, tmp_path):
+@pytest.mark.parametrize("subspace", [PCA(20), LDA()], ids=["eigenfaces", "fisherfaces"])
+def test_known_people_strangers_and_other_things_are_told_apart(device, subspace, tmp_path):
     people = torch.arange(150) % 30
-    torchfeat.save(FaceRecognizer(project, reject=0.1).fit(faces(people).to(device), people), tmp_path / "model")
+    torchfeat.save(FaceRecognizer(subspace, reject=0.1).fit(faces(people).to(device), people), tmp_path / "model")
     model, again = torchfeat.load(tmp_path / "model", device), people.repeat(3)
     known = model.predict(faces(again).to(device)).cpu()
     assert known[known >= 0].equal(again[known >= 0])
@@ -35,4 +36,22 @@ def test_a_person_with_one_image_is_known_but_some_must_have_two():
     with pytest.raises(ValueError, match=r"held out to set a threshold, PCA can find at most \d components"):
         FaceRecognizer(PCA(7)).fit(x, people)
     with pytest.raises(ValueError, match="its own threshold"):
-        FaceRecognizer(nearest=NearestNeighbors(max_distance=1))
+        FaceRecognizer(classifier=NearestNeighbors(max_distance=1))
+
+
+@pytest.mark.slow
+def test_most_strangers_among_the_orl_faces_are_rejected(data_sets):
+    """Ten random choices of 30 people to know, each by five images, and ten to meet as strangers."""
+    files = [data_sets / f"orl_faces/s{person + 1}/{view + 1}.pgm" for person in range(40) for view in range(10)]
+    images = Resize((56, 46))(torch.stack([read_image(file, "gray") for file in files])).view(40, 10, -1)
+    rejected = []
+    for _ in range(10):
+        people = torch.stack([views[torch.randperm(10)] for views in images[torch.randperm(40)]])
+        model = FaceRecognizer().fit(people[:30, :5].flatten(0, 1), torch.arange(150) // 5)
+        rejected.append(
+            [model.predict(each.flatten(0, 1)).lt(0).float().mean() for each in (people[:30, 5:], people[30:])]
+        )
+    known, strangers = torch.tensor(rejected).mean(0).tolist()
+    print(f"Rejected: {known:.1%} of known people's images, and {strangers:.1%} of strangers'")
+    assert known < 0.06
+    assert strangers > 0.7

@@ -2,9 +2,13 @@ import pytest
 import torch
 from sklearn.covariance import oas
 from sklearn.neighbors import KNeighborsClassifier
+from torch.testing import assert_close
 
 import torchfeat
+from tests.memory import largest_tensor
 from torchfeat import NearestNeighbors
+from torchfeat.classifiers import neighbors as module
+from torchfeat.functional import pairwise
 
 BENT = torch.tensor([[0.0, 1, 2, 0.5]])
 
@@ -66,10 +70,33 @@ def test_mahalanobis_takes_or_estimates_its_covariance_and_keeps_it(device, tmp_
     assert predicted.tolist() == peer.fit(x[:60], labels).predict(x[60:]).tolist()
 
 
+@pytest.mark.parametrize("diagonal", [False, True])
+def test_mahalanobis_scores_are_those_of_pairwise_far_from_the_origin(device, diagonal):
+    x = (torch.randn(40, 5) @ (torch.eye(5) + torch.rand(5, 5)) + 1e4).to(device)
+    covariance = x.var(0) if diagonal else x.double().T.cov()
+    ours = NearestNeighbors(measure="mahalanobis", covariance=covariance).fit(x[:30], torch.arange(30))
+    assert_close(ours(x[30:]), -pairwise(x[30:], x[:30], "mahalanobis", covariance=covariance))
+    with pytest.raises(ValueError, match="must cover the 4 features"):
+        ours.fit(x[:, :4], torch.arange(40))
+
+
+def test_many_training_vectors_are_taken_a_block_at_a_time(device, monkeypatch):
+    monkeypatch.setattr(module, "_BLOCK", 64)
+    x, queries, labels = torch.rand(1000, 2, device=device), torch.rand(50, 2, device=device), torch.arange(1000) // 200
+    nearest = NearestNeighbors().fit(x, labels)
+    assert_close(nearest(queries), -pairwise(queries, x).view(50, 5, 200).amin(2))
+    assert largest_tensor(lambda: nearest(queries)) <= 50 * 64
+
+
+def test_a_training_vector_that_the_measure_cannot_take_is_named_by_fit():
+    with pytest.raises(ValueError, match="a histogram is empty"):
+        NearestNeighbors(measure="emd").fit(torch.tensor([[1.0, 0], [0, 0]]), torch.arange(2))
+
+
 def test_long_vectors_get_a_diagonal_covariance():
     x = torch.rand(6, 5000) * (torch.arange(5000) % 2)
     nearest = NearestNeighbors(measure="mahalanobis").fit(x, torch.arange(6))
-    assert nearest.fitted_covariance.shape == (5000,)
+    assert nearest.whitener.shape == (5000,)
     assert nearest.predict(x + 0.01).tolist() == list(range(6))
 
 

@@ -103,6 +103,7 @@ def test_from_weights_gives_the_scores_of_scikit_learn(classes):
             "KernelMap",
         ),
         (lambda: SVM(gamma=1), "have a gamma"),
+        (lambda: SVM.from_weights([1.0], torch.nan), "NaN or infinity"),
         (lambda: SVM(C=0), "above 0"),
         (lambda: SVM.from_weights(torch.rand(3, 2), torch.rand(2)), r"bias \(C,\)"),
     ],

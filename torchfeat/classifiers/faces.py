@@ -21,9 +21,9 @@ class FaceRecognizer(Classifier):
     one: whole people for the first, and views of each person for the second.
 
     Args:
-        project: Such as `PCA(50)` for eigenfaces. The default, `LDA()`, gives Fisherfaces.
-        nearest: The default is `NearestNeighbors(measure="cosine")`. Its scores are those of `forward`.
-        face: The test for a face, which has a `reject` of its own. The default is `EigenspaceScorer(reject=0.01)`.
+        subspace: Such as `PCA(50)` for eigenfaces. The default, `LDA()`, gives Fisherfaces.
+        classifier: The default is `NearestNeighbors(measure="cosine")`. Its scores are those of `forward`.
+        scorer: The test for a face, with a `reject` of its own. The default is `EigenspaceScorer(reject=0.01)`.
         reject: The share of the known people's new images that may be taken for unknown.
 
     Example:
@@ -40,18 +40,20 @@ class FaceRecognizer(Classifier):
 
     def __init__(
         self,
-        project: Stage | None = None,
-        nearest: NearestNeighbors | None = None,
-        face: EigenspaceScorer | None = None,
+        subspace: Stage | None = None,
+        classifier: NearestNeighbors | None = None,
+        scorer: EigenspaceScorer | None = None,
         *,
         reject: float = 0.05,
     ) -> None:
         super().__init__()
-        self.project = part_or(LDA, "project", project, Stage)
-        self.nearest = part_or(lambda: NearestNeighbors(measure="cosine"), "nearest", nearest, NearestNeighbors)
-        self.face = part_or(lambda: EigenspaceScorer(reject=0.01), "face", face, EigenspaceScorer)
-        if self.nearest.rejections:
-            raise ValueError("a FaceRecognizer sets its own threshold; give nearest neither max_distance nor reject")
+        self.subspace = part_or(LDA, "subspace", subspace, Stage)
+        self.classifier = part_or(
+            lambda: NearestNeighbors(measure="cosine"), "classifier", classifier, NearestNeighbors
+        )
+        self.scorer = part_or(lambda: EigenspaceScorer(reject=0.01), "scorer", scorer, EigenspaceScorer)
+        if self.classifier.rejections:
+            raise ValueError("a FaceRecognizer sets its own threshold; give its classifier no max_distance or reject")
         self.reject = check_reject(reject)
         self.register_fitted("threshold")
 
@@ -60,14 +62,14 @@ class FaceRecognizer(Classifier):
         return {self.UNKNOWN_PERSON: "unknown person", self.NOT_A_FACE: "not a face"}
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.nearest(self.project(self._vectors(x, self.face.subspace.components)))
+        return self.classifier(self.subspace(self._vectors(x, self.scorer.subspace.components)))
 
     @torch.no_grad()
     def classify(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        vectors = self._vectors(x, self.face.subspace.components)
-        labels, scores = self.nearest.classify(self.project(vectors))
+        vectors = self._vectors(x, self.scorer.subspace.components)
+        labels, scores = self.classifier.classify(self.subspace(vectors))
         labels = labels.where(-scores.amax(1) <= self.threshold, self.UNKNOWN_PERSON)
-        return labels.where(self.face.predict(vectors), self.NOT_A_FACE), scores
+        return labels.where(self.scorer.predict(vectors), self.NOT_A_FACE), scores
 
     def _fit(self, stream: Stream) -> None:
         vectors, columns = self._collect(stream)
@@ -78,12 +80,12 @@ class FaceRecognizer(Classifier):
                 "a FaceRecognizer needs two images of some people to set its threshold, but each has one; "
                 "use PCA and NearestNeighbors(max_distance=...)"
             )
-        identifier = Pipeline(self.project, self.nearest)
+        identifier = Pipeline(self.subspace, self.classifier)
 
         def distances(held: Tensor) -> Tensor:
             return -fitted_clone(identifier, vectors[~held], labels[~held])(vectors[held]).amax(1)
 
         fit_part(identifier, Stream.of(vectors, labels))
-        fit_part(self.face, Stream.of(vectors))
+        fit_part(self.scorer, Stream.of(vectors))
         folds = (torch.arange(len(labels), device=labels.device) % FOLDS).where(views > 1, -1)
         self.set_fitted(threshold=limit_of(cross_fitted(folds, distances), self.reject))

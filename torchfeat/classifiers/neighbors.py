@@ -1,5 +1,6 @@
 """Classification by the nearest training vectors."""
 
+import functools
 import math
 from typing import Any, Self
 
@@ -10,14 +11,17 @@ from torchfeat.core.calibration import check_reject, limit_of
 from torchfeat.core.checks import check_float, check_int
 from torchfeat.core.chunks import map_chunks
 from torchfeat.core.classifier import Classifier
-from torchfeat.core.numerics import reduce_by
+from torchfeat.core.numerics import linear, reduce_by
 from torchfeat.core.statistics import moments, shrunk_covariance
 from torchfeat.core.streams import Stream
-from torchfeat.distances.measures import check_measure, pairwise
+from torchfeat.distances.measures import check_measure, paired, pairwise
 from torchfeat.distances.search import search
 
 MAX_COVARIANCE_FEATURES = 1024
 """For longer vectors only the diagonal of a covariance is estimated."""
+
+_BLOCK = 8192
+"""The training vectors that queries are compared with at once, which bounds the memory of their distances."""
 
 _MOST_LEFT_OUT = 4096
 
@@ -39,6 +43,10 @@ class NearestNeighbors(Classifier):
         unknown: The label of a rejected query.
         trainable: Make the stored `vectors` a parameter.
 
+    Attributes:
+        vectors: `(N, D)`, the training vectors. For `"mahalanobis"` they are `whitener (x - mean)`, and so are compared
+            by their Euclidean distances.
+
     Example:
         >>> nearest = NearestNeighbors(max_distance=2).fit(torch.tensor([[0.0], [4.0]]), torch.tensor([7, 9]))
         >>> nearest(torch.tensor([[1.0]])), nearest.predict(torch.tensor([[1.0], [8.0]]))
@@ -49,7 +57,8 @@ class NearestNeighbors(Classifier):
     columns: Tensor
     threshold: Tensor
     covariance: Tensor | None
-    fitted_covariance: Tensor
+    mean: Tensor
+    whitener: Tensor
     ground: Tensor | str | None
 
     def __init__(
@@ -83,20 +92,27 @@ class NearestNeighbors(Classifier):
         self.register_fitted("columns", dtype=torch.int64)
         if reject is not None:
             self.register_fitted("threshold")
-        if measure == "mahalanobis" and covariance is None:
-            self.register_fitted("fitted_covariance")
+        if measure == "mahalanobis":
+            self.register_fitted("mean")
+            self.register_fitted("whitener")
 
     @property
     def rejections(self) -> dict[int, str]:
         return {} if self.max_distance is None and self.reject is None else {self.unknown: "unknown"}
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self._vectors(x, self.vectors)
+        queries, count = self._queries(x), self.classes.shape[0]
+        length = max(_BLOCK, count)
+        blocks = list(zip(self.vectors.to(queries.dtype).split(length), self.columns.split(length), strict=True))
 
-        def scores(queries: Tensor) -> Tensor:
-            return reduce_by(-self._distances(queries).T, self.columns, self.classes.shape[0], "max", -math.inf).T
+        def scores(rows: Tensor) -> Tensor:
+            of_blocks = (
+                reduce_by(-pairwise(rows, vectors, **self._comparison).T, columns, count, "max", -math.inf)
+                for vectors, columns in blocks
+            )
+            return functools.reduce(torch.maximum, of_blocks).T
 
-        return map_chunks(scores, x, floats_each=min(self.vectors.shape[0], 2048))
+        return map_chunks(scores, queries, floats_each=min(self.vectors.shape[0], 2048))
 
     @torch.no_grad()
     def predict(self, x: Tensor) -> Tensor:
@@ -120,39 +136,55 @@ class NearestNeighbors(Classifier):
         self.set_fitted(threshold=limit_of(distances, self.reject))
         return self
 
-    def _options(self) -> dict[str, Any]:
-        options = {"covariance": getattr(self, "fitted_covariance", self.covariance), "ground": self.ground}
-        return {name: value for name, value in options.items() if value is not None}
+    @property
+    def _comparison(self) -> dict[str, Any]:
+        """The measure between queries and `vectors`, with its options."""
+        if self.measure == "mahalanobis":
+            return {"measure": "euclidean"}
+        return {"measure": self.measure} | ({} if self.ground is None else {"ground": self.ground})
 
-    def _distances(self, queries: Tensor) -> Tensor:
-        return pairwise(queries, self.vectors.to(queries.dtype), self.measure, **self._options())
+    def _queries(self, x: Tensor) -> Tensor:
+        return self._whitened(self._vectors(x, self.vectors))
+
+    def _whitened(self, x: Tensor) -> Tensor:
+        if self.measure != "mahalanobis":
+            return x
+        centered, whitener = x - self.mean.to(x.dtype), self.whitener.to(x.dtype)
+        return centered * whitener if whitener.ndim == 1 else linear(centered, whitener)
 
     def _vote(self, x: Tensor) -> Tensor:
-        queries = self._vectors(x, self.vectors)
-        voters = self.columns[search(queries, self.vectors, self.neighbors, self.measure, **self._options())]
-        votes = voters.new_zeros(voters.shape[0], self.classes.shape[0]).scatter_add(1, voters, torch.ones_like(voters))
-        first_winner = votes.gather(1, voters).argmax(1, keepdim=True)
-        return self.classes[voters.gather(1, first_winner)[:, 0]]
+        voters = self.columns[search(self._queries(x), self.vectors, self.neighbors, **self._comparison)]
+        ordered = voters.sort(1).values
+        votes = torch.searchsorted(ordered, voters, right=True) - torch.searchsorted(ordered, voters)
+        return self.classes[voters.gather(1, votes.argmax(1, keepdim=True))[:, 0]]
 
     def _fit(self, stream: Stream) -> None:
         vectors, columns = self._collect(stream)
         if len(vectors) < self.neighbors:
             raise ValueError(f"neighbors={self.neighbors} needs as many samples, got {len(vectors)}; ask for fewer")
-        self.set_fitted(vectors=vectors, columns=columns)
-        if hasattr(self, "fitted_covariance"):
-            spread = moments([vectors], diagonal=vectors.shape[1] > MAX_COVARIANCE_FEATURES)
-            self.set_fitted(fitted_covariance=shrunk_covariance(spread).to(vectors.dtype))
-        self._distances(vectors[:1])  # An option of the wrong size is named now, not at the first query.
+        if self.measure == "mahalanobis":
+            self._fit_whitener(vectors)
+        self.set_fitted(vectors=self._whitened(vectors), columns=columns)
         if self.reject is not None:
             self.set_fitted(threshold=limit_of(self._left_out_distances(), self.reject))
+        self(vectors[:1])  # What the measure cannot take is named now, and not at the first query.
+
+    def _fit_whitener(self, vectors: Tensor) -> None:
+        features = vectors.shape[1]
+        if self.covariance is None:
+            covariance = shrunk_covariance(moments([vectors], diagonal=features > MAX_COVARIANCE_FEATURES))
+        elif len(self.covariance) == features:
+            covariance = self.covariance.to(vectors.device, torch.float64)
+        else:
+            raise ValueError(f"covariance must cover the {features} features, got shape {tuple(self.covariance.shape)}")
+        whitener = covariance.rsqrt() if covariance.ndim == 1 else torch.linalg.cholesky(covariance).inverse()
+        self.set_fitted(mean=vectors.mean(0), whitener=whitener.to(vectors.dtype))
 
     def _left_out_distances(self) -> Tensor:
         """Return the distance to the nearest other vector, for those whose class has another."""
-        left_out = (self.columns.bincount()[self.columns] > 1).nonzero()
-        if not len(left_out):
+        own = (self.columns.bincount()[self.columns] > 1).nonzero()[:, 0]
+        if not len(own):
             raise ValueError("reject needs a class with two training vectors, but each has one; give max_distance")
-        return map_chunks(
-            lambda own: self._distances(self.vectors[own[:, 0]]).scatter(1, own, math.inf).amin(1),
-            left_out[:: math.ceil(len(left_out) / _MOST_LEFT_OUT)],
-            floats_each=min(len(self.vectors), 2048),
-        )
+        own = own[:: math.ceil(len(own) / _MOST_LEFT_OUT)]
+        first, second = search(self.vectors[own], self.vectors, 2, **self._comparison).unbind(1)
+        return paired(self.vectors[own], self.vectors[first.where(first != own, second)], **self._comparison)

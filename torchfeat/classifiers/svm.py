@@ -111,6 +111,8 @@ class SVM(Classifier):
         bias = torch.as_tensor(bias, dtype=weight.dtype, device=weight.device).flatten()
         if weight.ndim != 2 or len(bias) not in (1, len(weight)):
             raise ValueError(f"expected weight (C, D) and bias (C,), got {tuple(weight.shape)} and {tuple(bias.shape)}")
+        if not (weight.isfinite().all() and bias.isfinite().all()):
+            raise ValueError("the weights or biases hold NaN or infinity; train that model again")
         count = max(2, len(weight))
         try:
             labels = torch.arange(count) if classes is None else torch.as_tensor(classes)
@@ -194,7 +196,7 @@ class SVM(Classifier):
         self.check_size(len(vectors))
         matrix = _DISTANCES[self.kernel](vectors, vectors).double()
         if self.kernel in _EXPONENTIAL:
-            self.set_fitted(fitted_gamma=vectors.new_tensor(self.gamma or 2 / (matrix.mean().item() or 1.0)))
+            self.set_fitted(fitted_gamma=vectors.new_tensor(self.gamma or 2 / _or_one(matrix.mean().item())))
         for rows in matrix.split(1024):
             rows.copy_(self._similarity(rows))
         return matrix
@@ -205,7 +207,7 @@ class SVM(Classifier):
         return squared_hinge(gram, 2 * (columns[:, None] == targets).double() - 1, costs[:, None], self.tol)
 
     def _costs(self, columns: Tensor, variance: float) -> Tensor:
-        return self._class_factors(columns)[columns] * (self.C or _C_A_VARIANCE / (variance or 1.0))
+        return self._class_factors(columns)[columns] * (self.C or _C_A_VARIANCE / _or_one(variance))
 
     def _class_factors(self, columns: Tensor) -> Tensor:
         sizes = columns.bincount().double()
@@ -220,6 +222,11 @@ class SVM(Classifier):
         if len(weight) == 1:
             weight, bias = torch.cat([-weight, weight]), torch.cat([-bias, bias])
         self.set_fitted(weight=weight, bias=bias)
+
+
+def _or_one(spread: float) -> float:
+    """Replace a spread whose inverse would overflow, as that of equal vectors does."""
+    return spread if spread > 1e-24 else 1.0
 
 
 def _product_with(matrix: Tensor) -> Gram:
