@@ -104,7 +104,8 @@ def test_drawing_works_past_the_limit_of_multinomial(device):
     ("call", "message"),
     [
         (lambda: KMeans(10**9), "from 1 to 1,048,576"),
-        (lambda: KMeans(5).fit(torch.rand(4, 2)), "at least n_clusters=5"),
+        (lambda: KMeans(5).fit(torch.rand(4, 2)), "as its 5 words, got 4"),
+        (lambda: KMeans.from_centers([[torch.nan]]), "NaN or infinity"),
         (lambda: KMeans(2, init=torch.rand(3, 2)), "2 finite centres"),
         (lambda: KMeans(2).fit(torch.rand(4, 2), sample_weight=torch.zeros(4)), "not all zero"),
         (lambda: KMeans(2).fit(torch.rand(4, 2), sample_weight=torch.ones(3)), r"shape \(4,\)"),

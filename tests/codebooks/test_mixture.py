@@ -56,7 +56,7 @@ def test_equal_points_and_constant_features_stay_finite(device, points):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: GaussianMixture(5).fit(torch.rand(3, 2)), "at least n_clusters=5 samples, got 3"),
+        (lambda: GaussianMixture(5).fit(torch.rand(3, 2)), "as its 5 words, got 3"),
         (lambda: GaussianMixture.from_components([1.0], [[0.0, 0.0]], torch.eye(2)[None]), "diagonal variances"),
         (lambda: GaussianMixture.from_components([1.0], [[0.0]], [[0.0]]), "above 0"),
     ],

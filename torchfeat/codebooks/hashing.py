@@ -47,7 +47,6 @@ class HashedCodebook(Codebook):
         tensor([0, 1, 2])
     """
 
-    _owns_centers = False
     planes: Tensor
     offsets: Tensor
     buckets: Tensor

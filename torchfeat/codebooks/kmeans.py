@@ -6,15 +6,14 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from torchfeat.codebooks.codebook import Codebook
+from torchfeat.codebooks.codebook import Clustering
 from torchfeat.codebooks.lloyd import Partition
 from torchfeat.codebooks.seeding import draw, random_centers, spread_centers
-from torchfeat.core.checks import check_choice, check_features, check_float, check_int, check_seed, check_vectors
+from torchfeat.core.checks import check_choice, check_features, check_float, check_int, check_vectors
 from torchfeat.core.layout import to_float
 from torchfeat.core.numerics import reduce_by
 from torchfeat.core.ranks import ALONE, Ranks
 from torchfeat.core.shards import present
-from torchfeat.core.statistics import sample
 from torchfeat.core.streams import Stream
 
 _SEEDINGS = {"k-means++": spread_centers, "random": random_centers}
@@ -23,7 +22,7 @@ _MINIBATCH_WORK = 1e10
 """The multiplications that a default mini-batch fit may spend on passes beyond its first two."""
 
 
-class KMeans(Codebook):
+class KMeans(Clustering):
     """Cluster the features of vectors, sets or maps. `forward` gives distances to the centres, `predict` the nearest.
 
     Args:
@@ -52,6 +51,7 @@ class KMeans(Codebook):
 
     counts: Tensor
     init: str | Tensor
+    _rows_a_word = 256
 
     def __init__(
         self,
@@ -67,7 +67,7 @@ class KMeans(Codebook):
         seed: int = 0,
         trainable: bool = False,
     ) -> None:
-        super().__init__(n_clusters, measure, trainable)
+        super().__init__(n_clusters, measure, max_samples, seed, trainable)
         self.algorithm = check_choice("algorithm", algorithm, ("minibatch", "lloyd"))
         if isinstance(init, Tensor):
             if init.ndim != 2 or len(init) != n_clusters or not init.isfinite().all():
@@ -78,8 +78,6 @@ class KMeans(Codebook):
         self.max_iter = None if max_iter is None else check_int("max_iter", max_iter, high=10**6)
         self.tol = check_float("tol", tol, low=0)
         self.batch_size = None if batch_size is None else check_int("batch_size", batch_size)
-        self.max_samples = None if max_samples is None else check_int("max_samples", max_samples, self.n_clusters)
-        self.seed = check_seed(seed)
         self.register_fitted("counts", dtype=torch.float64)
 
     @classmethod
@@ -87,6 +85,8 @@ class KMeans(Codebook):
         """Return a fitted codebook with the given centres `(K, D)`, such as faiss's or scikit-learn's."""
         centers = torch.as_tensor(centers)
         check_vectors("from_centers", centers)
+        if not centers.isfinite().all():
+            raise ValueError("the centres hold NaN or infinity; remove those rows")
         kmeans = cls(len(centers), **options).to(centers.device)
         kmeans.set_fitted(centers=kmeans.embed(to_float(centers)), counts=centers.new_zeros(len(centers)))
         return kmeans
@@ -136,14 +136,12 @@ class KMeans(Codebook):
         return self
 
     def _fit(self, stream: Stream) -> None:
-        self._cluster(sample(stream.rows(), self._sample_size, self.seed), None, stream.ranks)
+        self._cluster(self._sample(stream), None, stream.ranks)
 
     def _cluster(self, rows: Tensor, weights: Tensor | None, ranks: Ranks = ALONE) -> None:
         count, clusters = len(rows), self.n_clusters
-        if count < clusters:
-            raise ValueError(f"KMeans needs at least n_clusters={clusters} samples, got {count}; ask for fewer")
         generator = self._generator(rows)
-        order = torch.randperm(count, generator=generator, device=rows.device)
+        order = self._random_order(rows, generator)
         rows, weights = self.embed(rows.index_select(0, order)), None if weights is None else weights[order]
         # Centred, since sums of data far from zero lose its differences.
         origin = rows[:1024].mean(0) * (self.measure == "euclidean")
@@ -178,10 +176,3 @@ class KMeans(Codebook):
             raise ValueError("sample_weight must be finite, not negative, and not all zero")
         weights = weights.flatten().repeat_interleave(len(rows) // weights.numel())
         return rows[weights > 0], weights[weights > 0]
-
-    @property
-    def _sample_size(self) -> int:
-        return self.max_samples or max(256 * self.n_clusters, 1 << 17)
-
-    def _generator(self, like: Tensor) -> torch.Generator:
-        return torch.Generator(like.device).manual_seed(self.seed)

@@ -10,15 +10,14 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from torchfeat.codebooks.codebook import Codebook
+from torchfeat.codebooks.codebook import Clustering
 from torchfeat.codebooks.gates import Gates, shared_sums, shares_of
 from torchfeat.codebooks.kmeans import KMeans
-from torchfeat.core.checks import check_float, check_int, check_seed, check_vectors
+from torchfeat.core.checks import check_float, check_int, check_vectors
 from torchfeat.core.chunks import chunk_length, map_chunks
 from torchfeat.core.layout import from_rows, to_float
 from torchfeat.core.numerics import is_checkpoint, reduce_by
 from torchfeat.core.ranks import Ranks
-from torchfeat.core.statistics import sample
 from torchfeat.core.streams import Stream
 from torchfeat.distances.search import smallest
 
@@ -28,7 +27,7 @@ _LEAST_MASS = 1e-3
 _KMEANS_PASSES, _MOST_PARTS, _ROWS_A_COMPONENT = 4, 8, 64
 
 
-class GaussianMixture(Codebook):
+class GaussianMixture(Clustering):
     """K Gaussians with diagonal covariances. `forward` gives -log(w_k N_k(x)): `(B, D, ...)` to `(B, K, ...)`.
 
     `predict` gives the likeliest component.
@@ -55,6 +54,7 @@ class GaussianMixture(Codebook):
 
     log_variances: Tensor
     log_weights: Tensor
+    _rows_a_word = 1024
 
     def __init__(
         self,
@@ -67,12 +67,10 @@ class GaussianMixture(Codebook):
         seed: int = 0,
         trainable: bool = False,
     ) -> None:
-        super().__init__(n_clusters, "euclidean", trainable)
+        super().__init__(n_clusters, "euclidean", max_samples, seed, trainable)
         self.regularization = check_float("regularization", regularization, low=0)
         self.max_iter = check_int("max_iter", max_iter, high=10**6)
         self.tol = check_float("tol", tol, low=0)
-        self.max_samples = None if max_samples is None else check_int("max_samples", max_samples, self.n_clusters)
-        self.seed = check_seed(seed)
         self.register_fitted("log_variances", trainable=trainable)
         self.register_fitted("log_weights", trainable=trainable)
 
@@ -130,14 +128,8 @@ class GaussianMixture(Codebook):
         return 2 * (self.n_clusters + self.centers.shape[1])
 
     def _fit(self, stream: Stream) -> None:
-        size = self.n_clusters
-        rows = sample(stream.rows(), self.max_samples or max(1024 * size, 1 << 17), self.seed)
-        if len(rows) < size:
-            raise ValueError(
-                f"GaussianMixture needs at least n_clusters={size} samples, got {len(rows)}; ask for fewer"
-            )
-        generator = torch.Generator(rows.device).manual_seed(self.seed)
-        rows = rows.index_select(0, torch.randperm(len(rows), generator=generator, device=rows.device))
+        rows = self._sample(stream)
+        rows = rows.index_select(0, self._random_order(rows, self._generator(rows)))
         origin = rows[:1024].mean(0)
         means, variances, weights = self._optimize(rows.sub_(origin), stream.ranks)
         self.set_fitted(centers=means + origin, log_variances=variances.log(), log_weights=weights.log())
@@ -207,6 +199,6 @@ def _maximize(sums: Tensor, floor: Tensor, means: Tensor, variances: Tensor) -> 
 def _resolution(rows: Tensor) -> Tensor:
     """Return the least variance `(D,)` that rounding lets a component have. A constant feature gets a typical one."""
     variance = rows[:4096].var(0, correction=0)
-    typical = torch.where(variance.any(), variance.mean(), 1.0)
+    typical = torch.where(variance.mean() > 1e-24, variance.mean(), 1.0)
     eps = torch.finfo(rows.dtype).eps
     return 32 * eps * torch.where(variance > eps * typical, variance, typical / eps**0.5)

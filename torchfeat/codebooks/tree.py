@@ -8,17 +8,16 @@ and a search takes it only for want of others.
 import torch
 from torch import Tensor
 
-from torchfeat.codebooks.codebook import MAX_WORDS, Codebook
+from torchfeat.codebooks.codebook import MAX_WORDS, Clustering
 from torchfeat.codebooks.groups import distances_in_groups, map_searches
-from torchfeat.core.checks import check_int, check_seed
+from torchfeat.core.checks import check_int
 from torchfeat.core.fusion import expecting
 from torchfeat.core.numerics import reduce_by
-from torchfeat.core.statistics import sample
 from torchfeat.core.streams import Stream
 from torchfeat.distances.search import smallest
 
 
-class VocabularyTree(Codebook):
+class VocabularyTree(Clustering):
     """`branching ** depth` words, of which a search looks at about `branching * depth * width`.
 
     It stands in for `KMeans` under any encoder. `predict` searches the tree, and `forward` gives the distances to all
@@ -50,6 +49,7 @@ class VocabularyTree(Codebook):
 
     nodes: Tensor
     counts: Tensor
+    _rows_a_word = 16
 
     def __init__(
         self,
@@ -66,11 +66,9 @@ class VocabularyTree(Codebook):
         branching, depth = check_int("branching", branching, 2, 1024), check_int("depth", depth, 2, 20)
         if branching**depth > MAX_WORDS:
             raise ValueError(f"a tree has at most {MAX_WORDS:,} words, got {branching} ** {depth}; lower the depth")
-        super().__init__(branching**depth, measure, trainable)
+        super().__init__(branching**depth, measure, max_samples, seed, trainable)
         self.branching, self.depth, self.width = branching, depth, check_int("width", width)
         self.max_iter = check_int("max_iter", max_iter, high=10**6)
-        self.max_samples = None if max_samples is None else check_int("max_samples", max_samples, self.n_clusters)
-        self.seed = check_seed(seed)
         self._sizes = [branching ** (level + 1) for level in range(depth)]
         self.register_fitted("nodes")
         self.register_fitted("counts", dtype=torch.int64)
@@ -97,14 +95,9 @@ class VocabularyTree(Codebook):
         )
 
     def _fit(self, stream: Stream) -> None:
-        rows = self.embed(sample(stream.rows(), self.max_samples or max(16 * self.n_clusters, 1 << 17), self.seed))
-        if len(rows) < self.n_clusters:
-            raise ValueError(
-                f"VocabularyTree needs at least as many samples as its {self.n_clusters} words, got {len(rows)}; "
-                "lower branching or depth"
-            )
-        generator = torch.Generator(rows.device).manual_seed(self.seed)
-        rows = rows[torch.randperm(len(rows), generator=generator, device=rows.device)]
+        rows = self.embed(self._sample(stream))
+        generator = self._generator(rows)
+        rows = rows.index_select(0, self._random_order(rows, generator))
         centers, parents = rows.mean(0, keepdim=True), torch.zeros_like(rows[:, 0], dtype=torch.int64)
         levels, counts = [], []
         for _ in range(self.depth):
