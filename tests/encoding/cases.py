@@ -50,4 +50,8 @@ CASES = {
 if importlib.util.find_spec("kornia"):
     CASES["keypoints"] = Case(keypoints, IMAGES)
 
-EXEMPTIONS = {}
+EXEMPTIONS = {
+    ("approximate", "far"): "the median word lies on a hyperplane, so rounding decides its bucket",
+    ("soft_all", "far"): "far from the origin, float32 cannot tell the directions apart",
+    ("keypoints", "tf32"): "kornia differentiates its patches by convolution",
+}

@@ -92,6 +92,7 @@ def test_the_bag_holds_no_dense_code_map(encoder):
         (lambda: SpatialPyramid((0, 1, 2)), "each level"),
         (lambda: SpatialPyramid(3), r"such as \[1, 2, 4\]"),
         (lambda: SpatialPyramid((1, 10**6)), "from 1 to 64"),
+        (lambda: SpatialPyramid(range(49, 65)), "16,384 tiles"),
         (lambda: SpatialPyramid(weights=[1]), "each of 3 levels"),
         (lambda: BagOfWords(KMeans(3)), "expects an encoder"),
         (lambda: HardAssignment(200), "expects a codebook"),

@@ -19,6 +19,9 @@ from torchfeat.encoding.pyramid import SpatialPyramid
 
 _SHARPNESS_A_SPACING = 2.0
 
+_NO_SPACING = 1e-24
+"""Words that are nearer than this count as one. A sharpness that told them apart would overflow."""
+
 
 class Assignment(Encoder):
     """Codes with one number a word, of which few are not zero: `(B, D, ...)` to `(B, K, ...)`."""
@@ -138,6 +141,6 @@ def default_sharpness(codebook: Codebook) -> Tensor:
     centers = codebook.embed(codebook.centers.detach())
     some = centers[:: -(-len(centers) // 1024)]
     spacings = (some - centers[search(some, centers, min(2, len(centers)))[:, -1]]).square().sum(1)
-    spacings = spacings[spacings > 0]
+    spacings = spacings[spacings > _NO_SPACING]
     spacing = spacings.sort().values[len(spacings) // 2] if len(spacings) else centers.new_ones(())
     return _SHARPNESS_A_SPACING / spacing

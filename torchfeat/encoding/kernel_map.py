@@ -20,7 +20,7 @@ from torchfeat.core.stage import Stage
 _Curve = Callable[[np.ndarray], np.ndarray]
 
 _SIGNATURES_AND_SPECTRA: dict[str, tuple[_Curve, _Curve]] = {
-    "chi2": (lambda ratio: 1 / np.cosh(ratio / 2), lambda frequency: 1 / np.cosh(np.pi * frequency)),
+    "additive_chi2": (lambda ratio: 1 / np.cosh(ratio / 2), lambda frequency: 1 / np.cosh(np.pi * frequency)),
     "intersection": (lambda ratio: np.exp(-ratio / 2), lambda frequency: 2 / np.pi / (1 + 4 * frequency**2)),
 }
 
@@ -33,17 +33,18 @@ class KernelMap(Stage):
     `(B, D, ...)` becomes `(B, (2 * order + 1) * D, ...)`. Hellinger's map is the square root: exact, and of length D.
 
     Args:
-        kernel: `"chi2"` is the sum of 2 a b / (a + b), `"intersection"` of min(a, b), and `"hellinger"` of sqrt(a b).
+        kernel: As in `SVM`, `"additive_chi2"` is the sum of 2 a b / (a + b), and `"intersection"` of min(a, b).
+            `"hellinger"` is that of sqrt(a b).
         order: The number of frequencies.
         interval: L, which is scikit-learn's `sample_interval`. The default makes the largest error least.
 
     Example:
-        >>> a, b = KernelMap("chi2", order=2)(torch.tensor([[0.2, 0.8], [0.6, 0.4]]))
+        >>> a, b = KernelMap(order=2)(torch.tensor([[0.2, 0.8], [0.6, 0.4]]))
         >>> round(float(a @ b), 1), round(2 * 0.2 * 0.6 / 0.8 + 2 * 0.8 * 0.4 / 1.2, 1)
         (0.8, 0.8)
     """
 
-    def __init__(self, kernel: str = "chi2", order: int = 1, *, interval: float | None = None) -> None:
+    def __init__(self, kernel: str = "additive_chi2", order: int = 1, *, interval: float | None = None) -> None:
         super().__init__()
         self.kernel = check_choice("kernel", kernel, (*_SIGNATURES_AND_SPECTRA, "hellinger"))
         self.order = check_int("order", order, high=16)

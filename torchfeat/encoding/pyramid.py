@@ -18,7 +18,7 @@ from torchfeat.core.layout import to_float, to_rows
 from torchfeat.core.numerics import reduce_by, safe_divide
 from torchfeat.core.stage import Stage
 
-MAX_DIVISION, MAX_LEVELS = 64, 16
+MAX_DIVISION, MAX_LEVELS, MAX_TILES = 64, 16, 1 << 14
 
 _LONG_SUM = 1 << 14
 """With more positions, a running sum in float32 loses digits."""
@@ -67,6 +67,11 @@ class SpatialPyramid(Stage):
         self._sizes = [rows * columns for rows, columns in self._grids]
         self.tiles = len(self._down) * len(self._across)
         """How many tiles a map is cut into."""
+        if self.tiles > MAX_TILES:
+            raise ValueError(
+                f"the lines of all levels may cut a map into {MAX_TILES:,} tiles, got {self.tiles:,}; use levels that "
+                "divide one another"
+            )
         self.cells = sum(self._sizes)
         """How many cells all levels have together."""
         self.register_buffer("_cell_of_tile", self._cells_of_tiles(), persistent=False)

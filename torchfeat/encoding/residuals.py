@@ -192,7 +192,7 @@ class FisherVector(ResidualEncoder):
         if not isinstance(codebook, GaussianMixture):
             raise TypeError(
                 f"FisherVector expects a GaussianMixture as its codebook, got {type(codebook).__name__}; "
-                "VLAD is its counterpart for words without variances"
+                "use VLAD for words without variances, or in the program, codebook=mixture"
             )
         super().__init__(codebook)
 

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from torchfeat.core.checks import check_bool, check_vectors
 from torchfeat.core.layout import to_float
+from torchfeat.core.shards import present
 from torchfeat.core.stage import Stage
 from torchfeat.core.streams import Stream
 
@@ -40,12 +41,20 @@ class TfIdf(Stage):
         return (to_float(x, self.working_type(x)) * self.idf).to(self.result_type(x))
 
     def _fit(self, stream: Stream) -> None:
-        images, having = 0, torch.zeros((), dtype=torch.float64)
-        for x, _, _ in stream:
-            check_vectors(self, x, len(having) if images else None)
-            images, having = images + len(x), having + (x != 0).sum(0)
+        parts = present(stream.ranks.together(lambda: self._count(stream.own)))
+        for _, of_rank in parts:
+            check_vectors(self, of_rank[None], len(parts[0][1]))
+        images, having = sum(count for count, _ in parts), torch.stack([each for _, each in parts]).sum(0)
         if self.smooth:
             idf = ((1 + images) / (1 + having)).log() + 1
         else:
             idf = torch.where(having > 0, images / having, 1.0).log()
         self.set_fitted(idf=idf.to(self.idf.dtype))
+
+    def _count(self, stream: Stream) -> tuple[int, Tensor] | None:
+        """Return the number of images, and how many have each word. An empty shard gives None."""
+        images, having = 0, torch.zeros((), dtype=torch.float64)
+        for x, _, _ in stream:
+            check_vectors(self, x, len(having) if images else None)
+            images, having = images + len(x), having + (x != 0).sum(0)
+        return (images, having) if images else None
