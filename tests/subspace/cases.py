@@ -64,4 +64,7 @@ CASES = {
     ),
 }
 
-EXEMPTIONS = {}
+EXEMPTIONS = {
+    ("backbone", "tf32"): "a network's convolutions follow the user's setting",
+    ("cca", "low rank"): "it refuses to find more components than the data has directions",
+}

@@ -69,6 +69,11 @@ def test_lda_takes_a_label_for_each_position(device):
     assert_close(LDA().fit(maps, labels.view(3, 4, 5)).components.cpu(), LDA().fit(x, labels).components)
 
 
+def test_lda_of_many_classes_gets_no_matrix_of_their_pairs():
+    x, labels = torch.rand(4000, 3), torch.arange(4000) // 2
+    assert largest_tensor(lambda: LDA().fit(x, labels)) < 10 * x.numel()
+
+
 def test_ica_finds_scikit_learns_sources(device):
     sources = torch.cat([torch.rand(3000, 2), torch.distributions.Laplace(0, 1).sample((3000, 2))], 1).double()
     x = sources @ torch.randn(4, 7).double() + 50

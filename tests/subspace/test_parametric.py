@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 import pytest
 import torch
@@ -86,8 +88,21 @@ def test_smoothing_averages_out_noise():
         ([1, 2], "a pose for each of 3"),
         ([1, 2, np.inf], "infinity"),
         (np.eye(3), "has 2 entries"),
+        (np.ones((3, 20)), "at most 8 parameters, got 20"),
     ],
 )
 def test_mistakes_are_named(poses, message):
     with pytest.raises(ValueError, match=message):
         ParametricEigenspace(periods=(360, None)).fit(torch.eye(3), torch.zeros(3), poses=poses)
+
+
+@pytest.mark.parametrize("period", [math.tau, None])
+def test_poses_that_differ_by_rounding_are_one(device, period):
+    turns = torch.arange(12.0) * math.tau / 12
+    views = (torch.stack([turns.cos(), turns.sin()], 1).repeat(2, 1) + torch.randn(24, 2) / 50).to(device)
+    rounded, exact = (
+        ParametricEigenspace(PCA(2), periods=period).fit(views, poses=torch.cat([turns, again]))
+        for again in (turns - math.tau if period else turns + 10 - 10, turns)
+    )
+    between = (turns[:-1, None] + 0.2).to(device)
+    assert_close(rounded.manifold(between), exact.manifold(between), atol=1e-4, rtol=0)

@@ -37,7 +37,7 @@ class Inspection(NamedTuple):
 class SubspaceAnomaly(Stage):
     """Map images `(B, C, H, W)` to how unusual each pixel's surroundings are, `(B, 1, H, W)`, in float32 or better.
 
-    The map is the distance of the local features to their eigenspace, smoothed. `fit` takes good images only. Every
+    The map is the distance of the local features to their eigenspace, smoothed. `fit` takes good images only. A
     fifth of them, up to 200, is held out to set the `threshold` on an image's score.
 
     Args:
@@ -129,11 +129,11 @@ class SubspaceAnomaly(Stage):
 
         def kept() -> Iterator[Batch]:
             held.clear()
-            numbers = itertools.count()
+            # The numbers that the images had before they were dealt out in turn, as `DistributedSampler` does.
+            numbers = itertools.count(stream.ranks.rank, stream.ranks.size)
             for batch in stream.own:
                 check_images(self, batch.x)
-                # The second image is the first to be held out, so that two are enough.
-                out = [n % FOLDS == 1 and n < FOLDS * _MOST_HELD_OUT for n in itertools.islice(numbers, len(batch.x))]
+                out = [_is_held_out(number) for number in itertools.islice(numbers, len(batch.x))]
                 is_held = torch.tensor(out)
                 if any(out):
                     held.append(batch.x[is_held])
@@ -146,13 +146,19 @@ class SubspaceAnomaly(Stage):
         calibrating = held if model.learns else (batch.x for batch in stream.own)
         of_ranks = stream.ranks.together(lambda: [self._maps(images).amax((1, 2, 3)) for images in calibrating])
         if not (scores := [each for of_rank in of_ranks for each in of_rank]):
-            raise ValueError("SubspaceAnomaly needs at least two good images, to hold one out; got one")
+            raise ValueError("SubspaceAnomaly needs at least two good images, to hold one out; give it more")
         if not self.inside and len(self.subspace.components) == len(self.subspace.mean):
             raise ValueError(
                 f"the subspace takes all {len(self.subspace.mean)} directions of the features, so nothing is far from "
                 "it; lower its n_components, or leave inside=True"
             )
         self.set_fitted(threshold=limit_of(torch.cat(scores), self.reject))
+
+
+def _is_held_out(number: int) -> bool:
+    """Pick one image of each run of five. The place moves on from run to run, so that no one rank has them all."""
+    run, place = divmod(number, FOLDS)
+    return run < _MOST_HELD_OUT and place == (run + 1) % FOLDS  # It starts at the second, so that two are enough.
 
 
 @constant

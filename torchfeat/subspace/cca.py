@@ -14,8 +14,8 @@ from torchfeat.core.checks import check_features
 from torchfeat.core.statistics import collect, targets
 from torchfeat.core.streams import Stream
 from torchfeat.subspace import poses
-from torchfeat.subspace.lda import check_shrinkage, chosen_shrinkage
 from torchfeat.subspace.projection import Projection, check_count
+from torchfeat.subspace.shrinkage import check_shrinkage, chosen_shrinkage
 from torchfeat.subspace.solvers import principal_axes, signs
 
 

@@ -8,21 +8,20 @@ Since B + W is diagonal along the principal axes and B has rank C - 1, one small
 """
 
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
 
-from torchfeat.core.checks import check_features, check_float
+from torchfeat.core.checks import check_features
 from torchfeat.core.layout import to_float, to_rows
 from torchfeat.core.numerics import reduce_by
 from torchfeat.core.shards import Rows
-from torchfeat.core.statistics import class_labels, labelled, shrinkage_of
+from torchfeat.core.statistics import class_labels, labelled
 from torchfeat.core.streams import Stream
 from torchfeat.subspace.projection import Projection, check_count
+from torchfeat.subspace.shrinkage import check_shrinkage, chosen_shrinkage
 from torchfeat.subspace.solvers import Spectrum, fix_signs, principal_axes
-
-_PLENTY = 4
-"""From this many samples a feature on, a covariance needs no shrinkage."""
 
 
 class LDA(Projection):
@@ -58,9 +57,7 @@ class LDA(Projection):
         self.register_fitted("separation")
 
     def _fit(self, stream: Stream) -> None:
-        tally = _ClassSums()
-        found = principal_axes(Rows(tally.rows(stream.own, self), stream.ranks)).varying()
-        tally = _ClassSums(stream.ranks.gather(tally.held))
+        found, tally = self._read(stream)
         classes, samples = len(tally.labels), found.samples
         if classes < 2:
             raise ValueError(f"LDA needs at least two classes, got only the label {tally.labels.item()}")
@@ -81,6 +78,25 @@ class LDA(Projection):
             separation=(parted / within).to(found.dtype),
         )
 
+    def _read(self, stream: Stream) -> tuple[Spectrum, "_ClassSums"]:
+        """Return the principal axes and the sums of the classes, from one pass."""
+        own: list[_ClassSums] = []
+
+        def tallied() -> Iterator[Tensor]:
+            for x, y in labelled(stream.own, self):
+                check_features(self, x, own[0].sums.shape[1] if own else None)
+                rows = to_float(to_rows(x))
+                labels = class_labels(self, y.flatten() if y.shape[1:] == x.shape[2:] else y)
+                labels = labels.repeat_interleave(len(rows) // len(labels))
+                own.append(_ClassSums.of(labels, rows.new_ones(len(rows)), rows))
+                # Joined only when the rest has grown as long as the first, so that a batch costs no more than its size.
+                if sum(len(part.labels) for part in own[1:]) >= len(own[0].labels):
+                    own[:] = [_ClassSums.joined(own)]
+                yield rows
+
+        found = principal_axes(Rows(tallied(), stream.ranks)).varying()
+        return found, _ClassSums.joined(part for of_rank in stream.ranks.gather(own) for part in of_rank)
+
     def _shrinkage(self, found: Spectrum, total: Tensor, between: Tensor, degrees: int) -> tuple[float, float]:
         """Return s and m."""
         features, of_means = len(found.mean), between.square().sum(0)
@@ -92,48 +108,23 @@ class LDA(Projection):
             )
         if trace <= 1e-10 * total.sum():  # The samples of each class are alike, so only the means can speak.
             return 1.0, total.sum().item() / features
-        squares = (total @ (total - 2 * of_means) + (between @ between.T).square().sum()).item()
+        squares = (total @ (total - 2 * of_means) + torch.linalg.svdvals(between).pow(4).sum()).item()
         return chosen_shrinkage(self.shrinkage, trace, squares, features, degrees), trace / features
 
 
-class _ClassSums:
-    """The labels, sizes `(C,)` and sums `(C, D)` of the classes in the rows that have passed."""
+class _ClassSums(NamedTuple):
+    """The labels `(C,)` of some rows, and each label's count `(C,)` and sum `(C, D)` in float64."""
 
     labels: Tensor
     sizes: Tensor
     sums: Tensor
 
-    def __init__(self, parts: Iterable[tuple[Tensor, Tensor, Tensor] | None] = ()) -> None:
-        self.held: tuple[Tensor, Tensor, Tensor] | None = None
-        for part in filter(None, parts):
-            self._add(*part)
+    @classmethod
+    def of(cls, labels: Tensor, sizes: Tensor, sums: Tensor) -> Self:
+        """Add up the entries that have one label."""
+        classes, columns = labels.to(sums.device).unique(return_inverse=True)
+        return cls(classes, *(reduce_by(each.double(), columns, len(classes)) for each in (sizes, sums)))
 
-    def rows(self, stream: Stream, owner: object) -> Iterator[Tensor]:
-        for x, y in labelled(stream, owner):
-            check_features(owner, x, self.sums.shape[1] if self.held else None)
-            rows = to_float(to_rows(x))
-            labels = class_labels(owner, y.flatten() if y.shape[1:] == x.shape[2:] else y)
-            self._add(labels.repeat_interleave(len(rows) // len(labels)), rows.new_ones(len(rows)), rows)
-            yield rows
-
-    def _add(self, labels: Tensor, sizes: Tensor, sums: Tensor) -> None:
-        known, *totals = self.held or (labels[:0], sizes[:0].double(), sums[:0].double())
-        self.labels, columns = torch.cat([known, labels]).unique(return_inverse=True)
-        earlier, new = columns.to(sums.device).split([len(known), len(labels)])
-        self.sizes, self.sums = (
-            reduce_by(held, earlier, len(self.labels)) + reduce_by(added.double(), new, len(self.labels))
-            for held, added in zip(totals, (sizes, sums), strict=True)
-        )
-        self.held = self.labels, self.sizes, self.sums
-
-
-def check_shrinkage(shrinkage: object) -> float | None:
-    """Return `shrinkage`, if it is None or in [0, 1]."""
-    return None if shrinkage is None else check_float("shrinkage", shrinkage, low=0, high=1)
-
-
-def chosen_shrinkage(given: float | None, trace: float, sum_of_squares: float, features: int, degrees: int) -> float:
-    """Return the given shrinkage, or the default for a covariance with so many degrees of freedom."""
-    if given is not None:
-        return given
-    return 0.0 if degrees >= _PLENTY * features else shrinkage_of(trace, sum_of_squares, features, degrees)
+    @classmethod
+    def joined(cls, parts: Iterable["_ClassSums"]) -> Self:
+        return cls.of(*map(torch.cat, zip(*parts, strict=True)))

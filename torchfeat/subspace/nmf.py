@@ -93,13 +93,13 @@ def _solve(gram: Tensor, overlaps: Tensor) -> Tensor:
         return nonnegative.solve(gram, overlaps)
 
 
-def _checked(rows: Tensor) -> Tensor:
-    if (least := rows.min()) < 0:
+def _checked(x: Tensor) -> Tensor:
+    if x.is_floating_point() and (least := x.min()) < 0:
         raise ValueError(
             f"NMF needs training data without negative values, got {least.item():.3g}; "
             "do not centre the data, or use PCA or ICA"
         )
-    return rows
+    return x
 
 
 def _factorize(rows: Tensor, parts: Tensor, passes: int, tol: float) -> tuple[Tensor, Tensor]:

@@ -22,6 +22,9 @@ from torchfeat.subspace.pca import PCA
 MAX_VIEWS = 5000
 """The spline through this many poses of one object solves a system of 200 MB."""
 
+MAX_PARAMETERS = 8
+"""A search starts from a grid of poses, which has two points or more along each parameter."""
+
 
 class Estimate(NamedTuple):
     """What a `ParametricEigenspace` says of a batch."""
@@ -132,7 +135,9 @@ class ParametricEigenspace(Classifier):
                 "a ParametricEigenspace needs poses; call fit(x, labels, poses=poses), or let each label be the object "
                 "and then its pose"
             )
-        labels, poses = class_labels(self, rows[:, 0]), angles.wrap(rows[:, 1:], self.periods)
+        if rows.shape[1] - 1 > MAX_PARAMETERS:
+            raise ValueError(f"a pose may have at most {MAX_PARAMETERS} parameters, got {rows.shape[1] - 1}; use CCA")
+        labels, poses = class_labels(self, rows[:, 0]), angles.merged(rows[:, 1:], self.periods)
         columns = self._set_classes(labels)
         if (views := int(columns.bincount().max())) > MAX_VIEWS:
             raise ValueError(f"an object may have at most {MAX_VIEWS:,} views, got {views:,}; take fewer")

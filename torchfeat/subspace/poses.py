@@ -11,6 +11,9 @@ from torchfeat.core.checks import check_float
 Periods = float | tuple[float | None, ...] | None
 """One for each parameter, or one for all. None is for a parameter that does not come round."""
 
+_ROUNDING = 1e-5
+"""As a share of a parameter's range."""
+
 
 def check_periods(periods: object) -> Periods:
     """Return `periods`, with a tuple in place of any other sequence."""
@@ -58,6 +61,17 @@ def wrap(poses: Tensor, periods: Periods) -> Tensor:
     pairs = zip(poses.unbind(-1), each_period(periods, poses.shape[-1]), strict=True)
     # Twice, since a tiny negative angle rounds to the period itself.
     return torch.stack([value % period % period if period else value for value, period in pairs], -1)
+
+
+def merged(poses: Tensor, periods: Periods) -> Tensor:
+    """Wrap poses `(N, P)`, and give one value to those that differ by rounding only, as 0 and 2 pi do in float32."""
+    columns = []
+    for values, period in zip(wrap(poses, periods).T, each_period(periods, poses.shape[1]), strict=True):
+        rounding = _ROUNDING * (period or values.max() - values.min())
+        ordered, order = (values.where(values < period - rounding, 0.0) if period else values).sort()
+        is_new = ordered.diff(prepend=ordered[:1] - math.inf) > rounding
+        columns.append(ordered[is_new][is_new.cumsum(0) - 1][order.argsort()])
+    return torch.stack(columns, 1)
 
 
 def errors(found: Tensor, true: Tensor, periods: Periods) -> Tensor:
