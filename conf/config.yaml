@@ -1,12 +1,14 @@
 defaults:
   - _self_
   - pipeline: bag_of_words
+  - data: null
   - experiment: null
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
-task: train    # train, predict, train_detector, detect, inspect, extract or search
+task: train    # --help lists the others
 model: null    # a saved model, for every task that does not train
+imports: null  # the module, or a list of them, with your own stages in that model
 query: null    # the image, or a folder of them, that task=search looks for
 output: null   # a new folder under runs/
 device: auto   # auto, cpu, cuda or cuda:N
@@ -15,12 +17,16 @@ seed: 0
 data:
   root: null   # crops of sample photographs
   color: gray  # gray or rgb
+  max_side: null    # shrink larger images to this many pixels along their longer side, as they are read
+  name: null        # of one of torchvision's data sets, which data= chooses
+  download: false   # lets torchvision fetch it into root
+  partition: 1      # of DTD's ten
   format: folders   # folders, mnist or uiuc
   pattern: null     # a regular expression with a group named label, in place of class folders; it may find a pose
   labels: null      # or a CSV file with the columns path and label, and optionally part and pose
   exclude: null     # a regular expression for files to leave out
   pose_scale: 1     # multiplies the poses, such as to turn the number of a view into degrees
-  boxes: null       # a COCO file
+  boxes: null       # a COCO file, or a CSV file with the columns path, x1, y1, x2 and y2
   test_boxes: null  # another, to test on
   test_root: null   # the folder of its images, if that is not root
   category: null    # what a detector is to find, or what is inspected, if the data has several
@@ -59,5 +65,15 @@ search:
   measure: null  # such as cosine or chi2; null follows the pipeline's classifier
   pictures: 20   # for how many queries to draw the results
 
+apply:
+  pictures: 20      # how many images to draw
+  template: null    # an image of the shape that pipeline=chamfer looks for
+  mask: null        # white on black, or a folder of masks named like the images: a hole to fill, or the examples' object
+  collection: null  # the folder of scenes from which pipeline=completion fills a hole
+  examples: null    # the images to fit on, such as patches of skin; null takes the images themselves
+  then: null        # a function of the last stage's output, such as a segmentation
+  samples: [astronaut.png, camera.png, chelsea.png, coffee.png]  # of scikit-image, used without data.root
+
 hydra:
   output_subdir: null
+  searchpath: []  # Makes Hydra look at its search path again, once the user's folder has been put first.

@@ -1,5 +1,5 @@
 # @package _global_
-# Objects from one view each, by histograms of colour and texture, tested on views that are turned by 40 degrees.
+# Objects from one view each, by histograms of colour and texture. The test views are turned by 40 degrees.
 defaults:
   - override /pipeline: histograms
   - override /features: color_and_texture

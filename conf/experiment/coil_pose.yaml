@@ -1,6 +1,6 @@
 # @package _global_
-# Objects and their poses in a parametric eigenspace (Murase and Nayar 1995): trained on a view every 10 degrees, and
-# tested on those halfway between.
+# Objects and their poses in a parametric eigenspace (Murase and Nayar 1995). It trains on a view every 10 degrees, and
+# tests on those halfway between.
 defaults:
   - override /pipeline: parametric_eigenspace
 

@@ -1,6 +1,6 @@
 # @package _global_
-# Fisherfaces under changing light (Belhumeur, Hespanha and Kriegman 1997): trained on lights within 25 degrees of the
-# camera, and tested on those from 25 to 50 and from 50 to 77. reduce=pca gives eigenfaces.
+# Fisherfaces under changing light (Belhumeur, Hespanha and Kriegman 1997). It trains on lights within 25 degrees of
+# the camera, and tests on those from 25 to 50 and from 50 to 77. reduce=pca gives eigenfaces.
 defaults:
   - override /pipeline: subspace
   - override /normalize: contrast

@@ -1,3 +1,3 @@
 _target_: torchfeat.KernelMap
-kernel: chi2
+kernel: additive_chi2
 order: 1

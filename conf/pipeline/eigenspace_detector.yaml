@@ -1,5 +1,5 @@
 # @package _global_
-# A detector that learns from the objects alone, and scores each window by its distance to their eigenspace.
+# A detector that learns from the objects alone. It scores each window by its distance to their eigenspace.
 # features=pixels is the classical form, which mistakes far more of the background.
 defaults:
   - /features: hog_fine

@@ -1,5 +1,5 @@
 # @package _global_
-# Fisherfaces, or with reduce=pca eigenfaces, which may also answer "not a face" and "unknown person".
+# Fisherfaces, or with reduce=pca eigenfaces. It may also answer "not a face" and "unknown person".
 defaults:
   - /normalize: none
   - /reduce: lda
@@ -7,6 +7,7 @@ defaults:
   - _self_
 
 size: [56, 46]
+pca_components: 0.95  # with reduce=pca
 
 classifier:
   measure: cosine
@@ -21,9 +22,9 @@ pipeline:
   normalize: ${normalize}
   classifier:
     _target_: torchfeat.FaceRecognizer
-    project: ${reduce}
-    nearest: ${classifier}
+    subspace: ${reduce}
+    classifier: ${classifier}
     reject: 0.05  # the share of known people's images that may be taken for unknown
-    face:
+    scorer:
       _target_: torchfeat.EigenspaceScorer
       reject: 0.01  # the share of faces that may be taken for something else

@@ -1,5 +1,5 @@
 # @package _global_
-# Images as vectors, projected into a subspace: eigenfaces with reduce=pca, and Fisherfaces with reduce=lda.
+# Images as vectors, projected into a subspace. That is eigenfaces with reduce=pca, and Fisherfaces with reduce=lda.
 defaults:
   - /normalize: none
   - /reduce: lda
@@ -7,6 +7,7 @@ defaults:
   - _self_
 
 size: [56, 46]
+pca_components: 0.95  # with reduce=pca
 
 pipeline:
   _target_: torchfeat.Pipeline

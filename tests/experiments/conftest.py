@@ -1,5 +1,8 @@
+import base64
 import csv
+import io
 import json
+from html.parser import HTMLParser
 
 import numpy as np
 import pytest
@@ -21,6 +24,34 @@ def stripes(tmp_path):
     return tmp_path / "stripes"
 
 
+def decoded(source):
+    return Image.open(io.BytesIO(base64.b64decode(source.partition("base64,")[2])))
+
+
+class Report(HTMLParser):
+    """A report as a browser reads it: its tags, and under each heading the texts and the pictures."""
+
+    def __init__(self, file):
+        super().__init__()
+        self.tags, self.sections, self.pictures = [], {"": []}, {}
+        self.feed(file.read_text("utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+        if tag == "img":
+            self.pictures.setdefault(next(reversed(self.sections)), []).append(decoded(dict(attributes)["src"]))
+
+    def handle_data(self, text):
+        if text.strip() and self.tags[-1][0] == "h2":
+            self.sections[text] = []
+        elif text.strip() and self.tags[-1][0] != "style":
+            next(reversed(self.sections.values())).append(text)
+
+    @property
+    def command(self):
+        return self.sections["To repeat this run"][0]
+
+
 class Program:
     """Runs the program in this process, and reads its results."""
 
@@ -31,6 +62,7 @@ class Program:
         status = main([f"output={self.output}", *arguments])
         self.printed = self.capsys.readouterr()
         assert status == 0, self.printed.err
+        assert "could not draw" not in self.printed.err
         return self
 
     def error(self, *arguments):
@@ -43,6 +75,10 @@ class Program:
     @property
     def metrics(self):
         return json.loads((self.output / "metrics.json").read_text())
+
+    @property
+    def report(self):
+        return Report(self.output / "report.html")
 
     def table(self, name="predictions.csv"):
         with (self.output / name).open(encoding="utf-8", newline="") as file:

@@ -5,7 +5,8 @@ from PIL import Image
 
 import torchfeat
 from tests.scenes import rings, training_scenes
-from torchfeat.data.scenes import read_coco
+from torchfeat.data import read_images
+from torchfeat.data.scenes import read_box_table, read_coco
 
 DETECTOR = "pipeline=detector", "features.cell_size=4", "detection.pictures=2", "pipeline.mining_rounds=1"
 
@@ -45,6 +46,7 @@ def test_train_from_coco_and_then_detect(program, coco, tmp_path):
     pictures = [*program.output.glob("*.png"), *program.output.glob("pictures/*.png")]
     assert [Image.open(picture).format for picture in pictures] == ["PNG"] * 4
     assert len(program.table("detections.csv")) == 2
+    assert {"HOG template", "Precision and recall", "Detections"} <= program.report.sections.keys()
     assert program.table("precision_recall.csv")[0]["precision"] == "1.0"
 
     save(rings([(50, 20, 44)], seed=50)[0], tmp_path / "new/=1+1.png")
@@ -97,6 +99,28 @@ def test_a_category_goes_by_name_before_id_and_stray_clicks_are_passed_over(coco
     scenes = read_coco(tmp_path / "boxes (1).json", tmp_path / "scenes", category=8)
     assert sum(len(scene.annotation.boxes) for scene in scenes) == 10
     assert "no area" in caplog.text
+
+
+def test_a_table_of_boxes_says_what_the_coco_file_does(coco, tmp_path):
+    coco()
+    root, table = tmp_path / "scenes", tmp_path / "boxes.csv"
+    scenes = sorted(read_coco(tmp_path / "boxes (1).json", root), key=lambda scene: scene.image.name)
+    lines = ["Rings in scenes;;;;;", "", "File name;XMin;YMin;XMax;YMax;Class"]
+    for image, annotation in scenes:
+        cells = [";".join(f"{corner:.1f}".replace(".", ",") for corner in box) for box in annotation.boxes.tolist()]
+        lines += [f"'{image.name};{box};ring" for box in cells] or [f"'{image.name};;;;;"]
+    table.write_text("\r\n".join([*lines, "3.png;1;1;9;9;bar", ";;;;;"]), "utf-8-sig")
+    found = read_box_table(table, root, read_images(root), "ring")
+    assert [(image, each.boxes.tolist()) for image, each in found] == [(it, each.boxes.tolist()) for it, each in scenes]
+    with pytest.raises(ValueError, match=r"one of the labels \['bar', 'ring'\]"):
+        read_box_table(table, root, read_images(root))
+
+
+@pytest.mark.parametrize("box", ["9,9,5,20", "0.1,0.1,0.5,0.5", "200,5,220,20", "1,2,,"])
+def test_a_faulty_row_of_boxes_is_named(program, coco, tmp_path, box):
+    coco()
+    (tmp_path / "boxes.csv").write_text(f"path,x1,y1,x2,y2\n1.png,{box}\n")
+    assert "line 2 of boxes.csv" in program.error(*DETECTOR, "data.root=scenes", "data.boxes=boxes.csv")
 
 
 def test_test_images_may_not_be_trained_on(program, coco):

@@ -5,12 +5,14 @@ import pytest
 import torchfeat
 
 FEATURES = ["color_histogram", "chromaticity_histogram", "dx_dy", "mag_lap", "multiscale", "color_derivatives"]
+FEATURES += ["mag_dir", "filter_histograms"]
 
 
 @pytest.mark.parametrize(
     "arguments",
     [
         *(["pipeline=histograms", f"features={name}"] for name in [*FEATURES, "color_and_texture"]),
+        ["pipeline=histograms", "features=channel_histograms", "classifier.measure=emd"],
         ["pipeline=textons", "codebook.n_clusters=20", "features.step=4"],
         ["pipeline=gist", "features.size=32", "features.scales=2"],
     ],

@@ -36,13 +36,14 @@ def test_ranks_fit_and_finetune_the_model_of_one_process(program, torchrun, stri
     arguments += ["+reduce.trainable=true", "finetune.epochs=2", "finetune.batch_size=5", "split.repeats=2"]
     result = torchrun(*arguments)
     assert result.returncode == 0, result.stderr
-    assert result.stdout.count("Accuracy") == result.stderr.count("Results are in") == 1
+    assert result.stdout.count("Accuracy") == result.stderr.count("The results are in") == 1
     assert sorted(file.name for file in program.output.iterdir()) == [
         ".torchfeat",
         "config.yaml",
         "metrics.json",
         "model.safetensors",
         "predictions.csv",
+        "report.html",
     ]
     model, rows = torchfeat.load(program.output / "model.safetensors"), program.table()
     alone = torchfeat.load(program(*arguments).output / "model.safetensors")

@@ -21,7 +21,7 @@ CHOICES = [  # The other pipelines, and their features, need other images and ha
     *(
         f"{file.parent.name}={file.stem}"
         for file in sorted(CONF.glob("*/*.yaml"))
-        if file.parent.name not in ("experiment", "pipeline", "features")
+        if file.parent.name not in ("data", "experiment", "pipeline", "features")
     ),
 ]
 
@@ -38,6 +38,7 @@ def test_with_no_arguments_it_learns_the_sample_crops_without_compiling(tmp_path
         "metrics.json",
         "model.safetensors",
         "predictions.csv",
+        "report.html",
     }
     assert yaml.safe_load((folder / "metrics.json").read_text())["accuracy"] > 0.75
 
@@ -163,15 +164,6 @@ def test_damage_found_late_costs_no_finished_work(program, stripes):
     assert "skipped" in program(f"data.root={stripes}", SMALL, "split.folds=2", "data.skip_unreadable=true").printed.err
 
 
-def test_own_configs_are_found_but_may_not_be_hidden(program, stripes):
-    Path("mine/classifier").mkdir(parents=True)
-    Path("mine/classifier/three.yaml").write_text("_target_: torchfeat.NearestNeighbors\nneighbors: 3\n")
-    program("--config-dir", "mine", f"data.root={stripes}", SMALL, "classifier=three")
-    assert torchfeat.load(program.output / "model.safetensors").classifier.neighbors == 3
-    Path("mine/classifier/three.yaml").rename("mine/classifier/nearest.yaml")
-    assert "rename it" in program.error("--config-dir", "mine")
-
-
 def test_an_image_that_is_too_small_is_named_before_fitting(program, stripes):
     Image.new("L", (50, 9)).save(stripes / "down/thin.png")
     assert "down/thin.png: DenseSIFT needs images of at least 13 x 13" in program.error(f"data.root={stripes}")
@@ -184,17 +176,17 @@ def test_an_image_that_is_too_small_is_named_before_fitting(program, stripes):
         (["data.root="], "data.root is empty"),
         (["stripes"], "expected key=value"),
         (["data.root=stripes/down"], "no classes"),
-        (["data.root=stripes", "codebook.n_clusters=5000"], "at least n_clusters=5000"),
-        (["-m", "data.root=stripes", "codebook.n_clusters=5000,6000"], "at least n_clusters=5000"),
+        (["data.root=stripes", "codebook.n_clusters=5000"], "5000 words"),
+        (["-m", "data.root=stripes", "codebook.n_clusters=5000,6000"], "5000 words"),
         (["codebook.n_clusters=1e12"], "n_clusters must be a whole number"),
         (["codebook.n_cluster=5"], "n_cluster"),
         (["+codebook.colour=5"], "colour"),
-        (["encoder=firm"], "llc soft"),
+        (["encoder=firm"], "llc, soft"),
         (["encoder=hard,soft"], "multirun"),
         (["pool.levels=[1,2"], "cannot parse 'pool.levels=[1,2'"),
         (["seed=x"], "seed must be"),
         (["device=gpu"], "device must be"),
-        (["task=learn"], "'train', 'predict'"),
+        (["task=learn"], "train, predict"),
         (["task=predict"], "needs model="),
         (["task=predict", "model=stripes/down/0.png", "data.root=stripes"], "not a safetensors file"),
         (["experiment=scene15_pyramid"], "train/<class>"),

@@ -1,6 +1,7 @@
 """Batches of images of one size, decoded by a pool of threads, ahead of their use."""
 
 import itertools
+import math
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -57,6 +58,7 @@ class ImageBatches:
         for index in range(check_int("the index of a shard", shard[0], 0, self._shards - 1), len(images), self._shards):
             by_size[images[index].size].append(index)
         pixels = _PIXELS_A_CORE * min(torch.get_num_threads(), 16) if self._device.type == "cpu" else _PIXELS_A_GPU
+        self._pixels_a_round = _BATCHES_A_ROUND * pixels
         self._plan: list[list[int]] = []
         for (height, width), indices in by_size.items():
             length = min(check_int("batch_size", batch_size), max(1, pixels // (height * width)))
@@ -66,9 +68,8 @@ class ImageBatches:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         # Where torch has every core, a decoder that takes one stalls the rest. Taking turns is a quarter faster.
         overlap = self._device.type != "cpu" or torch.get_num_threads() < cores
-        pool, done = ThreadPoolExecutor(min(cores, _BATCHES_A_ROUND)), 0
-        starts = range(0, len(self._plan), _BATCHES_A_ROUND)
-        rounds = (pool.map(self._load, self._plan[start : start + _BATCHES_A_ROUND]) for start in starts)
+        pool, done = ThreadPoolExecutor(threads := min(cores, _BATCHES_A_ROUND)), 0
+        rounds = (pool.map(self._load, batches) for batches in self._rounds(threads))
         try:
             for batches in _one_ahead(rounds) if overlap else map(list, rounds):
                 for pixels, labels in itertools.chain.from_iterable(batches):
@@ -78,6 +79,19 @@ class ImageBatches:
                         self._on_progress(min(done * self._shards, len(self.dataset)))
         finally:
             pool.shutdown(cancel_futures=True)
+
+    def _rounds(self, threads: int) -> Iterator[list[list[int]]]:
+        """Yield the batches to decode at once: fewer if their images are huge, but one for each thread."""
+        batches: list[list[int]] = []
+        pixels = 0
+        for batch in self._plan:
+            batches.append(batch)
+            pixels += len(batch) * math.prod(self.dataset[batch[0]].size)
+            if len(batches) == _BATCHES_A_ROUND or (len(batches) >= threads and pixels > self._pixels_a_round):
+                yield batches
+                batches, pixels = [], 0
+        if batches:
+            yield batches
 
     def _load(self, indices: list[int]) -> list[tuple[Tensor, Tensor]]:
         """Decode images into a batch for each depth, and each size in case a header misled."""

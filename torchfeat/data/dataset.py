@@ -67,7 +67,7 @@ class Record(NamedTuple):
             raise ValueError(f"{place} gives no label")
         if part.lower() not in _NAMED_PARTS:
             raise ValueError(f"{place} gives the part {part!r}, which is none of {list(_NAMED_PARTS)}")
-        pose = tuple((name, _number(text or "", name, place)) for name, text in fields.items() if is_pose(name))
+        pose = tuple((name, parse_number(text or "", name, place)) for name, text in fields.items() if is_pose(name))
         return cls(image, label, _NAMED_PARTS[part.lower()], pose)
 
 
@@ -76,7 +76,8 @@ def is_pose(name: str) -> bool:
     return name == "pose" or name.startswith("pose_")
 
 
-def _number(text: str, name: str, place: str) -> float:
+def parse_number(text: str, name: str, place: str) -> float:
+    """Return a number as a spreadsheet writes it. An error says that it is the `name` that `place` gives."""
     if re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", text):
         raise ValueError(f"{place} gives the {name} {text!r}, whose comma may mark decimals or thousands; use a point")
     try:

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -16,7 +16,10 @@ from torch import Tensor
 
 from torchfeat.core.checks import check_choice
 from torchfeat.core.layout import to_float
+from torchfeat.core.reshape import resize
 from torchfeat.filters.color import to_gray
+
+T = TypeVar("T")
 
 COLORS = ("gray", "rgb")
 MAX_PIXELS = 80_000_000
@@ -41,10 +44,20 @@ class ImageOnDisk(NamedTuple):
     size: tuple[int, int]
     """Height and width."""
     path: Path
+    is_shrunk: bool = False
+    """Whether `size` is less than the file's."""
 
     def read(self, color: str) -> Tensor:
         """Return the pixels `(C, H, W)`, as `uint8` or, if they are deeper, in floating point."""
-        return _decode(self.path, color)
+        return _decode(self.path, color, self.size if self.is_shrunk else None)
+
+
+def shrunk(image: T, max_side: int) -> T:
+    """Return an image on disk as one whose longer side is at most `max_side`. Any other image stays as it is."""
+    if not isinstance(image, ImageOnDisk) or max(image.size) <= max_side:
+        return image
+    height, width = (max(1, round(side * max_side / max(image.size))) for side in image.size)
+    return image._replace(size=(height, width), is_shrunk=True)
 
 
 def read_image(path: str | os.PathLike[str], color: str = "rgb") -> Tensor:
@@ -93,8 +106,11 @@ def _opened(path: Path) -> Iterator[ImageFile.ImageFile]:
         raise UnreadableImageError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
 
 
-def _decode(path: Path, color: str) -> Tensor:
+def _decode(path: Path, color: str, size: tuple[int, int] | None = None) -> Tensor:
     with _opened(path) as image:
+        if size:  # A JPEG can be decoded at a half, a quarter or an eighth of its size, which is much faster.
+            longer, shorter = 2 * max(size), 2 * min(size)  # The last step is left to a better filter.
+            image.draft(None, (longer, shorter) if image.width > image.height else (shorter, longer))
         if white := _deep_color_scale(image):
             pixels = _deep_color(path, white)
         elif image.mode.startswith(("I", "F")):
@@ -104,7 +120,9 @@ def _decode(path: Path, color: str) -> Tensor:
         else:
             flat = _over_white(_upright(image)) if image.has_transparency_data else _upright(image)
             mode = "L" if color == "gray" else "RGB"
-            return _channels_first(flat if flat.mode == mode else flat.convert(mode), np.uint8)
+            flat = flat if flat.mode == mode else flat.convert(mode)
+            return _channels_first(flat.resize(size[::-1], Image.Resampling.BILINEAR) if size else flat, np.uint8)
+    pixels = resize(pixels[None], size)[0] if size else pixels
     return to_gray(pixels[None])[0] if color == "gray" else pixels.expand(3, -1, -1).contiguous()
 
 

@@ -1,4 +1,4 @@
-"""Images with the boxes of their objects: from a COCO file, from crops, or from the UIUC car set."""
+"""Images with the boxes of their objects: from a COCO file or a table, from crops, or from the UIUC car set."""
 
 import json
 import logging
@@ -9,8 +9,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from torchfeat.data.dataset import Dataset, Image
+from torchfeat.data.dataset import Dataset, Image, parse_number
 from torchfeat.data.images import UnreadableImageError, inspect_image
+from torchfeat.data.tables import CORNERS, read_rows
 from torchfeat.detection.examples import Annotation
 
 log = logging.getLogger("torchfeat")
@@ -102,6 +103,27 @@ def _boxes_by_image(content: dict[str, Any], category: object) -> defaultdict[st
     return boxes
 
 
+def read_box_table(file: Path, root: Path, images: Sequence[Image], category: object = None) -> list[Scene]:
+    """Read a CSV file with a row `path, x1, y1, x2, y2` for each box, and optionally its `label`.
+
+    An image of background has a row whose corners are empty, or only boxes of another `category`.
+    """
+    rows = list(read_rows(file, root, images, set(CORNERS).issubset, "path, x1, y1, x2 and y2"))
+    boxes: dict[int, list[list[float]]] = {index: [] for index, _, _ in rows}
+    rows = [row for row in rows if any(row[1][corner] for corner in CORNERS)]
+    present = sorted({cells.get("label", "") for _, cells, _ in rows})
+    if len(present) > 1 if category is None else str(category) not in present:
+        raise ValueError(f"data.category must be one of the labels {present} in {file}, got {category!r}")
+    for index, cells, place in rows:
+        if category is None or cells["label"] == str(category):
+            left, top, right, bottom = box = [parse_number(cells[corner], corner, place) for corner in CORNERS]
+            height, width = images[index].size
+            if not (left < min(right, width) and top < min(bottom, height) and min(right, bottom) > 1):
+                raise ValueError(f"{place} gives {box}, which are not two corners in {width} x {height} pixels")
+            boxes[index] += [box] * (box not in boxes[index])
+    return [Scene(images[index], Annotation.of(boxes[index])) for index in sorted(boxes)]
+
+
 def crops_as_scenes(dataset: Dataset, category: object = None) -> list[Scene]:
     """Take one class as windows on objects, and all others as background. Of `pos` and `neg` it is plain which."""
     candidates = (
@@ -110,7 +132,7 @@ def crops_as_scenes(dataset: Dataset, category: object = None) -> list[Scene]:
     if len(candidates) != 1 or candidates[0] not in dataset.classes or len(dataset.classes) < 2:
         raise ValueError(
             f"the classes are {list(dataset.classes)}; a detector needs one of objects, named in data.category, and "
-            "one of background, or else a COCO file in data.boxes"
+            "one of background, or else a COCO or CSV file in data.boxes"
         )
     wanted, nothing = dataset.classes.index(candidates[0]), Annotation.of([])
     return [

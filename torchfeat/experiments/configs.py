@@ -1,151 +1,150 @@
-"""All that the program knows about Hydra: overrides, composing, sweeping and building."""
+"""Composing configs and sweeping over them with Hydra, and saying which name was meant when that fails."""
 
-import copy
-import os
-from collections.abc import Callable, Sequence
-from importlib import resources
+import logging
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import hydra
-import torch
 import yaml
+from hydra.core.config_loader import ConfigLoader
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Quote, QuotedString
-from hydra.errors import OverrideParseException
+from hydra.errors import ConfigCompositionException, MissingConfigException
 from omegaconf import DictConfig, OmegaConf
 
-from torchfeat.core.saving import describe
-from torchfeat.core.stage import Stage
-from torchfeat.experiments import launch
+from torchfeat.experiments import catalog
+from torchfeat.experiments.command import Command, quoted
 
-S = TypeVar("S", bound=Stage)
+log = logging.getLogger("torchfeat")
 
-_PACKAGE = "torchfeat.conf"
-
-_VERBATIM = {
-    "data.root",
-    "data.boxes",
-    "data.test_boxes",
-    "data.test_root",
-    "data.pattern",
-    "data.labels",
-    "data.exclude",
-    "data.category",
-    "output",
-    "model",
-    "query",
-    "split.groups",
-}
-"""Settings that are taken as typed. Hydra's grammar would reject or change many ordinary paths."""
-
-_PIPELINE_OF = {"task=train_detector": "detector", "task=inspect": "inspect"}
-"""The tasks that cannot use the default pipeline, and the one that each gets unless the user chooses."""
+_CLOSED = ("data", "split", "finetune", "detection", "inspection", "extraction", "search")
+"""The sections in which a key that the program does not know can only be a slip."""
 
 
-def overrides(arguments: Sequence[str], folder: Path | None = None, *, sweep: bool = False) -> list[str]:
-    """Turn what the user typed, and their own folder of configs, into Hydra's overrides."""
-    is_chosen = any(each.lstrip("+").startswith(("pipeline=", "experiment=")) for each in arguments)
-    result = [f"pipeline={name}" for task, name in _PIPELINE_OF.items() if task in arguments and not is_chosen]
-    for argument in arguments:
-        key, equals, value = argument.partition("=")
-        if not equals and not key.startswith("~"):
-            raise ValueError(f"expected key=value, got {argument!r}; quote a path that has spaces, after data.root=")
-        if key.lstrip("+") in _VERBATIM and value != "null":
-            if not value:
-                raise ValueError(f"{key} is empty; give it a value, or leave it out")
-            is_list = sweep and key in ("data.root", "data.category", "model") and not Path(value).expanduser().exists()
-            argument = f"{key}={','.join(map(_quoted, value.split(',') if is_list else [value]))}"
-        try:
-            OverridesParser.create().parse_overrides([argument])
-        except OverrideParseException as error:
-            raise ValueError(f"cannot parse {argument!r}: {str(error).splitlines()[0]}") from error
-        result.append(argument)
-    return result if folder is None else [*result, f"hydra.searchpath=[{_quoted(f'file://{_own_configs(folder)}')}]"]
+def own_folder(folder: Path) -> Path:
+    """Check the user's folder of configs and modules, and say which built-in configs it replaces."""
+    folder = folder.expanduser().resolve()
+    if not folder.is_dir():
+        raise FileNotFoundError(f"there is no config folder {folder}")
+    if (folder / "config.yaml").exists():
+        log.warning("%s is not used; as experiment/mine.yaml, experiment=mine would choose it", folder / "config.yaml")
+    for file in sorted(folder.glob("*/*.yaml")):
+        if (catalog.BUILT_IN / file.relative_to(folder)).exists():
+            log.info("%s replaces the built-in %s=%s", file, file.parent.name, file.stem)
+    return folder
 
 
-def compose(overrides: Sequence[str] = ()) -> DictConfig:
-    """Return the config of one run."""
-    with hydra.initialize_config_module(_PACKAGE, version_base="1.3"):
-        try:
-            return hydra.compose("config", list(overrides))
-        except yaml.YAMLError as error:
-            raise ValueError(f"a config is not valid YAML: {error}") from error
+def compose(command: Command) -> DictConfig:
+    """Return the config of a run, or of the first run of a sweep."""
+    with _hydra(command) as (program, overrides):
+        if command.is_sweep:
+            overrides = [_first_of(each, program.config_loader) for each in overrides]
+        config = hydra.compose("config", overrides)
+    _check_names(config)
+    return config
 
 
-def setting(overrides: Sequence[str], name: str) -> Any:
-    """Return a top-level setting that all runs of a sweep share, such as `output`."""
-    return compose([each for each in overrides if each.lstrip("+").startswith(f"{name}=")])[name]
-
-
-def sweep(overrides: Sequence[str], job: Callable[[DictConfig], Any], folder: Path) -> list[tuple[dict[str, str], Any]]:
+def sweep(command: Command, job: Callable[[DictConfig], Any], folder: Path) -> list[tuple[dict[str, str], Any]]:
     """Run `job` on each combination through Hydra's launcher. Return the settings that vary, and each result."""
-    with hydra.initialize_config_module(_PACKAGE, version_base="1.3"):
-        program = GlobalHydra.instance().hydra
-        assert program
-        batches = program.multirun("config", job, [*overrides, f"hydra.sweep.dir={_quoted(str(folder))}"], False)
+    with _hydra(command) as (program, overrides):
+        batches = program.multirun("config", job, [*overrides, f"hydra.sweep.dir={quoted(str(folder))}"], False)
     runs = [run for batch in batches for run in batch]
     settings = [dict(each.partition("=")[::2] for each in run.overrides) for run in runs]
     varying = [key for key in settings[0] if len({each[key] for each in settings}) > 1]
     return [({key: each[key] for key in varying}, run.return_value) for each, run in zip(settings, runs, strict=True)]
 
 
-def job_number() -> int:
-    """Return the number of the sweep's job that is running."""
-    return HydraConfig.get().job.num
+def running_job(command: Command) -> tuple[int, Command]:
+    """Return the number of the sweep's job that is running, and the command of that job alone."""
+    job = HydraConfig.get()
+    return job.job.num, replace(command, arguments=tuple(job.overrides.task), is_sweep=False)
 
 
-def build_model(config: DictConfig, seed: int, kind: type[S]) -> S:
-    """Build the config's pipeline with another seed, and check that it can be saved."""
-    seeded = copy.deepcopy(config)
-    seeded.seed = seed
-    settings = OmegaConf.to_container(seeded.pipeline, resolve=True, throw_on_missing=True)
-    model = hydra.utils.instantiate({"pipeline": settings}, _convert_="all")["pipeline"]
-    if not isinstance(model, kind):
-        raise TypeError(f"task={config.task} needs a pipeline that is a {kind.__name__}, got a {type(model).__name__}")
-    describe(model)
-    return model
+@contextmanager
+def _hydra(command: Command) -> Iterator[tuple[Any, list[str]]]:
+    """Start Hydra, with the user's folder ahead of the built-in one. Yield it, and the overrides."""
+    overrides = command.overrides()
+    try:
+        with hydra.initialize_config_dir(str(catalog.BUILT_IN), version_base="1.3"):
+            program: Any = GlobalHydra.instance().hydra
+            if command.folder:
+                program.config_loader.get_search_path().prepend("user", f"file://{command.folder}")
+            yield program, overrides
+    except (yaml.YAMLError, UnicodeDecodeError) as error:
+        raise ValueError(f"a config in {command.folder} is not YAML in UTF-8: {error}") from error
+    except RecursionError:
+        raise ValueError(f"a config in {command.folder} is among its own defaults; give it a new name") from None
+    except MissingConfigException as error:
+        group, _, name = (error.missing_cfg_file or "").rpartition("/")
+        if not error.options:
+            raise
+        raise ValueError(_unknown_choice(group, name, error.options)) from error
+    except ConfigCompositionException as error:
+        if not (match := re.match(r"Could not override '([^']+)'", str(error))):
+            raise
+        raise ValueError(_unknown_key(match[1], command)) from error
 
 
-def choose_device(name: object) -> torch.device:
-    """Return the device that a setting names. `"auto"` is the GPU if there is one, and under torchrun the rank's."""
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    if name == "cuda" and launch.is_launched():
-        name = f"cuda:{os.environ['LOCAL_RANK']}"
-    present = ["cpu"]
-    if name != "cpu" and torch.cuda.is_available():
-        present += ["cuda", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
-    if name not in present:
-        raise ValueError(f"device must be auto or one that this machine has ({', '.join(present)}), got {name!r}")
-    return torch.device(str(name))
+def _first_of(override: str, loader: ConfigLoader) -> str:
+    """Return an override with the first of its values, once all are known to exist."""
+    (parsed,) = OverridesParser.create(loader).parse_overrides([override])
+    if not parsed.is_sweep_override():
+        return override
+    key, values = parsed.get_key_element(), list(parsed.sweep_string_iterator())
+    if not values:
+        raise ValueError(f"{override} has no values to sweep over")
+    choices = [*catalog.TASKS] if key == "task" else loader.get_group_options(key)
+    for value in values:
+        if choices and value not in (*choices, "null"):
+            raise ValueError(_unknown_choice(key, value, choices))
+    return f"{key}={values[0]}"
 
 
-def overview() -> str:
-    """List the built-in choices of each config group."""
-    groups = sorted((group for group in resources.files(_PACKAGE).iterdir() if group.is_dir()), key=lambda g: g.name)
-    choices = {
-        group.name: sorted(file.name[:-5] for file in group.iterdir() if file.name.endswith(".yaml"))
-        for group in groups
-    }
-    return "choices:\n" + "\n".join(f"  {name + '=':<12} {', '.join(each)}" for name, each in choices.items() if each)
+def _unknown_choice(group: str, name: str, choices: Collection[str]) -> str:
+    return f"there is no {group}={name}; {catalog.hint(name, choices, 'the choices are ' + ', '.join(choices))}"
 
 
-def _quoted(text: str) -> str:
-    if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"":
-        return text  # Already in Hydra's quotes.
-    if "${" in text and Path(text).expanduser().exists():
-        text = text.replace("${", r"\${")
-    return QuotedString(text, Quote.single).with_quotes()
+def _unknown_key(key: str, command: Command) -> str:
+    groups = catalog.groups(command.folder)
+    if key in groups:
+        return f"this pipeline has no slot {key}; choose another pipeline, or see its slots with --cfg"
+    chosen = [each for each in command.arguments if each.partition("=")[0] in ("task", *groups)]
+    config: Any = OmegaConf.to_container(compose(replace(command, arguments=tuple(chosen))))
+    parent, _, name = key.rpartition(".")
+    if isinstance(stage := dict(_nodes(config)).get(parent), dict) and "_target_" in stage:
+        from torchfeat.experiments.models import arguments_of  # It imports torch, which other mistakes need not await.
+
+        with command.modules_importable():
+            others = [f"{parent}.{each}" for each in arguments_of(stage["_target_"]) or () if each not in stage]
+        if key in others:
+            return f"{name} is not among the settings of {parent}, but its stage takes it; write +{key}"
+    else:
+        others = []
+    names = [*groups, *(each for each, _ in _nodes(config) if "._" not in each), *(f"+{each}" for each in others)]
+    return f"there is no setting {key}; {catalog.hint(key, dict.fromkeys(names), '--cfg lists all that there are')}"
 
 
-def _own_configs(folder: Path) -> Path:
-    folder = folder.expanduser().resolve()
-    if not folder.is_dir():
-        raise FileNotFoundError(f"there is no config folder {folder}")
-    for file in [*folder.glob("*.yaml"), *folder.glob("*/*.yaml")]:
-        if resources.files(_PACKAGE).joinpath(file.relative_to(folder).as_posix()).is_file():
-            raise ValueError(f"{file} has the name of a built-in config, which would hide it; rename it")
-    return folder
+def _nodes(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield each value and each section under its dotted key."""
+    for key, value in config.items():
+        yield f"{prefix}{key}", value
+        if isinstance(value, Mapping):
+            yield from _nodes(value, f"{prefix}{key}.")
+
+
+def _check_names(config: DictConfig) -> None:
+    """Find the slips that Hydra lets pass: in the task, after a `+`, and in the user's own files."""
+    known = yaml.safe_load((catalog.BUILT_IN / "config.yaml").read_text("utf-8"))
+    for section in _CLOSED:
+        if not isinstance(config[section], DictConfig):
+            raise ValueError(f"{section} is a section, so it cannot be {config[section]!r}; --cfg lists its settings")
+        for key in config[section].keys() - known[section].keys():
+            remedy = catalog.hint(f"{section}.{key}", dict(_nodes(known)), "--cfg lists all that there are")
+            raise ValueError(f"there is no setting {section}.{key}; {remedy}")
+    if config.task not in [*catalog.TASKS]:
+        raise ValueError(_unknown_choice("task", str(config.task), catalog.TASKS))

@@ -9,8 +9,6 @@ from rich.progress import MofNCompleteColumn, Progress
 from rich.table import Table
 from rich.text import Text
 
-from torchfeat.experiments import launch
-
 _messages = Console(stderr=True, markup=False, highlight=False, emoji=False)
 
 
@@ -36,11 +34,10 @@ def logging_to_terminal() -> Iterator[None]:
 
 @contextmanager
 def progress(description: str, total: int) -> Iterator[Callable[[int], None]]:
-    """Show a bar if there is a terminal, and yield the function that sets how much is done."""
+    """Show a bar if there is a terminal that shows the log, and yield the function that sets how much is done."""
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    with Progress(
-        *columns, console=_messages, transient=True, disable=not _messages.is_terminal or launch.ranks().rank > 0
-    ) as bar:
+    is_shown = _messages.is_terminal and logging.getLogger("torchfeat").isEnabledFor(logging.INFO)
+    with Progress(*columns, console=_messages, transient=True, disable=not is_shown) as bar:
         task = bar.add_task(description, total=total)
         yield lambda done: bar.update(task, completed=done)
 

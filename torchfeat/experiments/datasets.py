@@ -10,12 +10,16 @@ from typing import NamedTuple
 from omegaconf import DictConfig
 
 from torchfeat.core.checks import check_choice, check_float, check_seed
-from torchfeat.data import Dataset, read_classes, sample_crops
+from torchfeat.data import Dataset, read_classes, read_images, sample_crops
 from torchfeat.data.defects import InspectionData, read_mvtec, scratched_textures
 from torchfeat.data.mnist import read_mnist
-from torchfeat.data.scenes import Scene, crops_as_scenes, read_coco, read_uiuc_locations
+from torchfeat.data.published import read_published
+from torchfeat.data.scenes import Scene, crops_as_scenes, read_box_table, read_coco, read_uiuc_locations
 from torchfeat.data.splits import make_splits
 from torchfeat.detection.evaluation import Rule, by_ellipsoid, by_overlap
+from torchfeat.experiments import timing
+from torchfeat.experiments.outputs import expanded
+from torchfeat.experiments.reading import LISTING
 
 _WINDOW_AREA = 64 * 128
 
@@ -36,8 +40,14 @@ class DetectionData(NamedTuple):
     validation: tuple[Sequence[Scene], Trial] | None
 
 
+@timing.spent(LISTING)
 def read_dataset(data: DictConfig, *, for_poses: bool = False) -> Dataset:
     """Read labelled images. Only `for_poses` is one class enough."""
+    if data.name is not None:
+        if data.root is None:
+            raise ValueError(f"data={data.name} needs data.root=, the folder in which torchvision keeps its data sets")
+        options = {"download": data.download, "partition": data.partition, "skip_unreadable": data.skip_unreadable}
+        return read_published(data.name, expanded(data.root), **options)
     root = _root(data)
     if root is None:
         return sample_crops()
@@ -53,6 +63,7 @@ def read_dataset(data: DictConfig, *, for_poses: bool = False) -> Dataset:
     return dataset
 
 
+@timing.spent(LISTING)
 def read_inspection_data(config: DictConfig) -> InspectionData:
     """Read a category in the layout of MVTec AD, or without a folder draw scratches on a sample texture."""
     if (root := _root(config.data)) is None:
@@ -61,11 +72,12 @@ def read_inspection_data(config: DictConfig) -> InspectionData:
     return read_mvtec(folder, skip_unreadable=config.data.skip_unreadable)
 
 
+@timing.spent(LISTING)
 def read_detection_data(config: DictConfig) -> DetectionData:
-    """Read crops or COCO files, and split them. Tests that come with the data stay as they are."""
+    """Read crops or files of boxes, and split them. Tests that come with the data stay as they are."""
     data, root, rule = config.data, _root(config.data), overlap_rule(config)
     if root is None:
-        raise ValueError("a detector needs data.root, with folders of crops or with a COCO file in data.boxes")
+        raise ValueError("a detector needs data.root, with folders of crops or with a COCO or CSV file in data.boxes")
     if config.split.folds is not None or config.split.repeats != 1:
         raise ValueError("a detector is trained once; leave out split.folds and split.repeats, and sweep over seed")
     given: dict[str, Trial] = {}
@@ -84,7 +96,7 @@ def read_detection_data(config: DictConfig) -> DetectionData:
         dataset = Dataset.of([image for image, _ in scenes], kinds, ["train"] * len(scenes))
     if data.test_boxes is not None:
         given = {"test": Trial(annotated(data, data.test_boxes, data.test_root or root), rule)}
-        same_root = data.test_root is None or Path(data.test_root).expanduser().resolve() == root.resolve()
+        same_root = data.test_root is None or expanded(data.test_root).resolve() == root.resolve()
         if same_root and (
             shared := {image.name for image, _ in scenes} & {image.name for image, _ in given["test"].scenes}
         ):
@@ -108,7 +120,10 @@ def read_detection_data(config: DictConfig) -> DetectionData:
 
 
 def annotated(data: DictConfig, file: object, root: object) -> list[Scene]:
-    """Read a COCO file whose images lie in `root`."""
+    """Read a COCO file, or a table of boxes, whose images lie in `root`."""
+    if expanded(file).suffix.lower() in (".csv", ".tsv", ".txt"):
+        images = read_images(str(root), exclude=data.exclude, skip_unreadable=data.skip_unreadable)
+        return read_box_table(expanded(file), expanded(root), images, data.category)
     return read_coco(str(file), str(root), data.category, skip_unreadable=data.skip_unreadable)
 
 
@@ -140,7 +155,7 @@ def _labelled(root: Path, data: DictConfig) -> Dataset:
 
 
 def _root(data: DictConfig) -> Path | None:
-    root = None if data.root is None else Path(str(data.root)).expanduser()
+    root = None if data.root is None else expanded(data.root)
     if data.source and not (root and root.exists()):
         missing = f"there is no folder {root}" if root else "this experiment needs data.root"
         raise FileNotFoundError(f"{missing}. {data.source}")

@@ -1,35 +1,33 @@
 """`task=train_detector` and `task=detect`."""
 
 import copy
-import logging
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from omegaconf import DictConfig
 from torch import Tensor
 
+from torchfeat import HOG, SVM, HOGCells, viz
 from torchfeat.core.checks import check_float, check_int, check_seed
-from torchfeat.core.fusion import expecting, job
 from torchfeat.core.saving import save
-from torchfeat.data import ImageBatches, read_images
+from torchfeat.data import ImageBatches
 from torchfeat.data.dataset import Image
 from torchfeat.data.scenes import Scene
 from torchfeat.detection.evaluation import Curve, precision_recall
 from torchfeat.detection.examples import Annotation
 from torchfeat.detection.sliding_window import SlidingWindowDetector
-from torchfeat.experiments import datasets
-from torchfeat.experiments.configs import build_model
-from torchfeat.experiments.console import progress, show_table
+from torchfeat.experiments import datasets, timing
+from torchfeat.experiments.console import show_table
 from torchfeat.experiments.datasets import Trial
-from torchfeat.experiments.inference import Reader, load_model
+from torchfeat.experiments.models import build_model, load_model
 from torchfeat.experiments.outputs import CONFIG, METRICS, MODEL, PICTURES, Output, pictured
-
-log = logging.getLogger("torchfeat")
+from torchfeat.experiments.reading import Reader
+from torchfeat.experiments.report.learned import show_model
 
 DETECTIONS, CURVES, TEMPLATE = "detections.csv", "precision_recall", "template.png"
-_RESULTS = (CONFIG, DETECTIONS, METRICS, f"{CURVES}.csv", f"{CURVES}.png", PICTURES)
+_RESULTS = (CONFIG, DETECTIONS, METRICS, TEMPLATE, f"{CURVES}.csv", f"{CURVES}.png", PICTURES)
 _COLUMNS = ("path", "x1", "y1", "x2", "y2", "score")
 
 _BELOW_THRESHOLD, _MOST_AN_IMAGE = 1.0, 100
@@ -40,10 +38,8 @@ Detections = dict[str, Tensor]
 
 def train_detector(config: DictConfig, output: Output) -> dict[str, Any]:
     """Train a detector, save it with a picture of its template, and test it. Return the metrics."""
-    from torchfeat import viz
-
-    output.reserve((MODEL, TEMPLATE, *_RESULTS))
-    reader, pictures = Reader.of(config), _pictures(config)
+    output.reserve((MODEL, *_RESULTS))
+    reader, pictures = _reader(config), _pictures(config)
     check_seed(config.seed)
     data = datasets.read_detection_data(config)
     if config.pipeline.get("window", 0) is None:
@@ -52,12 +48,11 @@ def train_detector(config: DictConfig, output: Output) -> dict[str, Any]:
         config.pipeline.window, margin = datasets.suitable_window(data.train, most_pixels)
         config.pipeline.margin = config.pipeline.margin or margin
     tested = sum(len(trial.scenes) for trial in data.tests.values())
-    log.info("Training on %d images and testing on %d, on %s", len(data.train), tested, reader.device)
+    output.announce(f"Training on {len(data.train):,} images and testing on {tested:,}, on {reader.device}")
     detector = _fit(config, data.train, reader, "Training")
     output.begin(config)
-    save(detector, output.folder / MODEL, {"color": reader.color})
-    with suppress(TypeError):  # Only a linear scorer on HOG has one.
-        output.write_figure(TEMPLATE, viz.template(detector))
+    save(detector, output.folder / MODEL, reader.notes)
+    _show_detector(detector, [image for image, _ in data.train], reader, output)
     metrics = {}
     if data.validation:
         inner, trial = _fit(config, data.validation[0], reader, "Training for validation"), data.validation[1]
@@ -70,24 +65,26 @@ def detect(config: DictConfig, output: Output) -> dict[str, Any]:
     """Run a saved detector on a folder, and score it if `data.boxes` gives the truth."""
     output.reserve(_RESULTS)
     detector = load_model(config, SlidingWindowDetector)
-    reader, pictures = Reader.of(config, detector.notes.get("color")), _pictures(config)
+    reader, pictures = _reader(config, detector), _pictures(config)
     if config.detection.threshold is not None:
         detector.threshold = check_float("detection.threshold", config.detection.threshold, low=-1e9)
     detector.to(reader.device)
     if (truth := config.data.test_boxes or config.data.boxes) is not None:
         trial = Trial(datasets.annotated(config.data, truth, config.data.root), datasets.overlap_rule(config))
         output.begin(config)
+        _show_detector(detector, [image for image, _ in trial.scenes], reader, output)
         return _test(detector, {"test": trial}, reader, output, pictures, {})
-    images = read_images(str(config.data.root), exclude=config.data.exclude, skip_unreadable=reader.skip_unreadable)
+    images = reader.find(config.data.root)
     found = _find(detector, images, reader, "Detecting", weak=False)
     output.begin(config)
     results = [(Scene(images[index], Annotation.of([])), each) for index, each in found.items()]
     _write_detections(results, output)
     _draw(detector, results, output, pictures)
+    _show_detector(detector, images, reader, output)
     count = sum(len(each["scores"]) for each in found.values())
     print(f"Found {count} objects in {len(found)} images")
-    reader.report()
-    return {"detections": count}
+    reader.check_failures()
+    return {"images": len(found), "detections": count}
 
 
 class _Annotated:
@@ -103,10 +100,23 @@ class _Annotated:
             yield pixels, [int(each is None) for each in annotations] if only_crops else annotations
 
 
+def _reader(config: DictConfig, detector: SlidingWindowDetector | None = None) -> Reader:
+    if config.data.max_side is not None:
+        raise ValueError("boxes are in the files' own pixels, so leave out data.max_side; raise pipeline.min_scale")
+    return Reader.of(config, detector)
+
+
+def _show_detector(detector: SlidingWindowDetector, images: Sequence[Image], reader: Reader, output: Output) -> None:
+    scorer = detector.scorer
+    if isinstance(detector.features, HOG | HOGCells) and isinstance(scorer, SVM) and scorer.kernel == "linear":
+        output.draw(TEMPLATE, lambda: viz.template(detector), title="HOG template")
+    show_model(output.report, detector, images, reader)
+
+
 def _fit(config: DictConfig, scenes: Sequence[Scene], reader: Reader, description: str) -> SlidingWindowDetector:
     detector = build_model(config, config.seed, SlidingWindowDetector).to(reader.device).eval()
-    with progress(description, len(scenes)) as show:
-        batches = reader.batches([image for image, _ in scenes], None, show, go_on=False)
+    images = [image for image, _ in scenes]
+    with reader.fitting(detector, images, None, description) as batches, timing.spent("Cutting and mining windows"):
         return detector.fit(_Annotated(scenes, batches), distributed=reader.ranks)
 
 
@@ -115,13 +125,11 @@ def _find(
 ) -> dict[int, Detections]:
     """Return the detections of each image that can be read, by its position and in order."""
     found: dict[int, Detections] = {}
-    with progress(description, len(images)) as show, job():
-        for pixels, indices in reader.batches(images, None, show, go_on=True):
-            with expecting(len(images) / len(pixels)):
-                results = detector.detect(pixels, detector.threshold - _BELOW_THRESHOLD * weak)
-            for index, each in zip(indices.tolist(), results, strict=True):
-                count = max(_MOST_AN_IMAGE, int((each["scores"] >= detector.threshold).sum()))
-                found[index] = {name: value[:count].cpu().clone() for name, value in each.items()}
+    scan = partial(detector.detect, threshold=detector.threshold - _BELOW_THRESHOLD * weak)
+    for positions, results in reader.apply(timing.spent("Scanning windows")(scan), images, description):
+        for index, each in zip(positions, results, strict=True):
+            count = max(_MOST_AN_IMAGE, int((each["scores"] >= detector.threshold).sum()))
+            found[index] = {name: value[:count].cpu().clone() for name, value in each.items()}
     return reader.merged(found)
 
 
@@ -133,8 +141,6 @@ def _test(
     pictures: int,
     metrics: dict[str, Any],
 ) -> dict[str, Any]:
-    from torchfeat import viz
-
     curves, results = {}, []
     for name, trial in tests.items():
         chosen = copy.copy(detector)
@@ -148,14 +154,14 @@ def _test(
             f"recall{suffix}": curves[name].equal_recall,
         }
     _write_detections(results, output)
-    output.write_json(METRICS, metrics)
+    output.write_metrics(metrics)
     points = [
         (name, *point)
         for name, curve in curves.items()
         for point in zip(*(each.tolist() for each in curve), strict=True)
     ]
     output.write_rows(f"{CURVES}.csv", ("test", "score", "precision", "recall"), points)
-    output.write_figure(f"{CURVES}.png", viz.precision_recall(curves))
+    output.draw(f"{CURVES}.png", lambda: viz.precision_recall(curves), title="Precision and recall")
     _draw(detector, results, output, pictures)
     show_table(
         [
@@ -163,7 +169,7 @@ def _test(
             for name, each in curves.items()
         ]
     )
-    reader.report()
+    reader.check_failures()
     return metrics
 
 
@@ -199,11 +205,12 @@ def _draw(
     detector: SlidingWindowDetector, results: Sequence[tuple[Scene, Detections]], output: Output, count: int
 ) -> None:
     """Draw up to `count` images, evenly spread."""
-    from torchfeat import viz
+
+    def boxes(scene: Scene, found: Detections) -> Any:
+        return viz.boxes(scene.image.read("rgb"), found, _truth(detector, scene).boxes)
 
     for index, name in pictured([scene.image.name for scene, _ in results], count).items():
-        scene, found = results[index]
-        output.write_figure(name, viz.boxes(scene.image.read("rgb"), found, _truth(detector, scene).boxes))
+        output.draw(name, partial(boxes, *results[index]), results[index][0].image.name, "Detections")
 
 
 def _pictures(config: DictConfig) -> int:

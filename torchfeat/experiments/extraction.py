@@ -5,7 +5,6 @@ import json
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,16 +14,16 @@ from torch import Tensor, nn
 
 from torchfeat.core.checks import check_int, check_seed
 from torchfeat.core.classifier import Classifier
-from torchfeat.core.fusion import expecting, job
 from torchfeat.core.pipeline import Pipeline
 from torchfeat.core.saving import describe, load, save
 from torchfeat.core.stage import Stage
-from torchfeat.data import ImageBatches, read_images
+from torchfeat.data import ImageBatches
 from torchfeat.data.images import ImageOnDisk
-from torchfeat.experiments.configs import build_model
-from torchfeat.experiments.console import progress
-from torchfeat.experiments.inference import Reader, load_model
-from torchfeat.experiments.outputs import CONFIG, MODEL, Output
+from torchfeat.experiments import timing
+from torchfeat.experiments.models import build_model, load_model
+from torchfeat.experiments.outputs import CONFIG, MODEL, Output, expanded
+from torchfeat.experiments.reading import Reader
+from torchfeat.experiments.report.learned import show_model
 from torchfeat.experiments.shards import Shards, stamp_of
 from torchfeat.subspace.cca import CCA
 
@@ -40,8 +39,9 @@ def extract(config: DictConfig, output: Output) -> dict[str, Any]:
     shards, new = extraction.run(config, output)
     count = sum(len(paths) for _, (paths,) in shards.read("paths"))
     print(f"The features of {count} images are in {shards.folder}")
-    extraction.reader.report()
-    return {"images": count, "new_images": new}
+    show_model(output.report, extraction.features, extraction.images, extraction.reader)
+    extraction.reader.check_failures()
+    return {"images": count, "new_images": new, "shape": " x ".join(map(str, extraction.shape or ()))}
 
 
 @dataclass
@@ -62,27 +62,26 @@ class Extraction:
             raise ValueError(f"task={config.task} needs data.root=, a folder of images")
         is_saved = config.model is not None
         model = load_model(config, Stage) if is_saved else build_model(config, check_seed(config.seed), Pipeline)
-        reader = Reader.of(config, getattr(model, "notes", {}).get("color"))
+        reader = Reader.of(config, model)
         stages = (model if isinstance(model, Pipeline) else Pipeline(model)).to(reader.device).eval()
         features, last = (stages[:-1], stages[-1]) if isinstance(stages[-1], Classifier | CCA) else (stages, None)
-        images = read_images(str(config.data.root), exclude=config.data.exclude, skip_unreadable=reader.skip_unreadable)
-        reader.try_extremes(features, images)
+        images = reader.find(config.data.root)
+        reader.check_sizes(features, images)
         return cls(images, features, last, reader)
 
     def run(self, config: DictConfig, output: Output, others: Sequence[str] = ()) -> tuple[Shards, int]:
         """Bring the features in `output` up to date, and make room for `others`. Also return how many are new."""
         output.reserve((CONFIG, FEATURES, *others))
-        source = {"folder": str(Path(str(config.data.root)).expanduser().resolve()), "model": self._digest()}
+        source = {"folder": str(expanded(config.data.root).resolve()), "model": self._digest()}
         record, model = output.folder / _SOURCE, output.folder / FEATURES / MODEL
         if record.is_file() and json.loads(record.read_text()) == source:
-            self.features = load(model, self.reader.device).eval()
-            if others:
-                output.reserve((CONFIG, *others))
-                output.begin(config)
+            self.features = timing.watched(load(model, self.reader.device).eval())
+            output.reserve((CONFIG, *others))
+            output.begin(config)
         else:
             self._fit(config)
             output.begin(config)
-            save(self.features, model, {"color": self.reader.color})
+            save(self.features, model, self.reader.notes)
             output.write_json(_SOURCE, source)
         shards = Shards(model.parent)
         new = self._fill(shards)
@@ -92,17 +91,11 @@ class Extraction:
 
     def describe(self, images: Sequence[ImageOnDisk], description: str) -> Iterator[tuple[list[str], Tensor]]:
         """Yield the names and the features of batches of images. One that cannot be decoded is noted and left out."""
-        with progress(description, len(images)) as show, job():
-            for pixels, indices in self.reader.batches(images, None, show, go_on=True):
-                names = [images[index].name for index in indices.tolist()]
-                try:
-                    with torch.no_grad(), expecting(len(images) / len(pixels)):
-                        features = self._checked(self.features(pixels))
-                except ValueError as error:
-                    raise ValueError(f"{names[0]}: {error}") from error
-                yield names, features
+        for positions, features in self.reader.apply(self._features, images, description):
+            yield [images[index].name for index in positions], features
 
-    def _checked(self, features: object) -> Tensor:
+    def _features(self, pixels: Tensor) -> Tensor:
+        features = self.features(pixels)
         if not isinstance(features, Tensor):
             raise TypeError(f"the pipeline must give a tensor, got {type(features).__name__}; end it in BagOfWords")
         self.shape = self.shape or tuple(features.shape[1:])
@@ -117,14 +110,12 @@ class Extraction:
         """Fit what is not fitted on a sample of the images, without labels."""
         if self.features.is_fitted:
             return
-        most, random = (
-            check_int("extraction.fit_images", config.extraction.fit_images),
-            np.random.default_rng(config.seed),
-        )
+        most = check_int("extraction.fit_images", config.extraction.fit_images)
+        random = np.random.default_rng(config.seed)
         images = [self.images[index] for index in np.sort(random.permutation(len(self.images))[:most])]
         log.info("Fitting the pipeline on %d of the images; model= takes one that is fitted", len(images))
-        with progress("Fitting", len(images)) as show:
-            self.features.fit(_Unlabelled(self.reader.batches(images, None, show, go_on=True)))
+        with self.reader.fitting(self.features, images, None, "Fitting", go_on=True) as batches:
+            self.features.fit(_Unlabelled(batches))
 
     def _fill(self, shards: Shards) -> int:
         """Describe the images that the files lack, and return their number."""
@@ -145,7 +136,7 @@ class Extraction:
 
     def _digest(self) -> str:
         """Return a text that changes with anything that decides the features, other than the images."""
-        digest = hashlib.sha256(json.dumps([describe(self.features), self.reader.color]).encode())
+        digest = hashlib.sha256(json.dumps([describe(self.features), self.reader.notes]).encode())
         for tensor in self.features.state_dict().values():
             digest.update(tensor.cpu().numpy().tobytes())
         return digest.hexdigest()

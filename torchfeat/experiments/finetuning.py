@@ -20,8 +20,9 @@ from torchfeat.core.fusion import expecting, job
 from torchfeat.core.pipeline import Pipeline
 from torchfeat.core.stage import learns
 from torchfeat.data.dataset import Image
+from torchfeat.experiments import timing
 from torchfeat.experiments.console import progress
-from torchfeat.experiments.inference import Reader
+from torchfeat.experiments.reading import Reader
 
 log = logging.getLogger("torchfeat")
 
@@ -38,14 +39,15 @@ def check_finetuning(model: Pipeline, settings: DictConfig) -> None:
         raise ValueError("nothing before the classifier is trainable; add a setting such as +codebook.trainable=true")
 
 
+@timing.spent("Fine-tuning: gradients and steps")
 def finetune(
     model: Pipeline, images: Sequence[Image], labels: np.ndarray, reader: Reader, settings: DictConfig, seed: int
 ) -> None:
     """Train in place. Over ranks, each step is the one that one process takes."""
     features, head = model[:-1], SVM(trainable=True).to(reader.device)
     trained = Pipeline(features=features, head=head)
-    with progress("Fitting a linear SVM", len(images)) as show:
-        trained.fit(reader.batches(images, labels, show, go_on=False), keep="features", distributed=reader.ranks)
+    with reader.fitting(trained, images, labels, "Fitting a linear SVM") as batches:
+        trained.fit(batches, keep="features", distributed=reader.ranks)
     # Fitted tensors differ in scale by orders of magnitude, so each moves by a share of its own size.
     parameters = _trained(trained)
     sizes = [each.square().mean().sqrt().item() or 1e-3 for each in parameters]
@@ -77,9 +79,9 @@ def finetune(
         if not math.isfinite(mean):
             raise ValueError(f"fine-tuning diverged in epoch {epoch + 1}; lower finetune.rate")
         log.info("Epoch %d of %d: loss %.4f", epoch + 1, settings.epochs, mean)
-    with progress("Fitting the classifier again", len(images)) as show:
+    with reader.fitting(model, images, labels, "Fitting the classifier again") as batches:
         kept = [name for name, stage in features.named_children() if learns(stage)]
-        model.fit(reader.batches(images, labels, show, go_on=False), keep=kept, distributed=reader.ranks)
+        model.fit(batches, keep=kept, distributed=reader.ranks)
 
 
 def _trained(module: nn.Module) -> list[nn.Parameter]:

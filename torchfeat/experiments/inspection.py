@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
+from functools import partial
 from statistics import median
 from typing import Any
 
@@ -11,19 +12,22 @@ import torch.nn.functional as F
 from omegaconf import DictConfig
 from torch import Tensor
 
+from torchfeat import viz
 from torchfeat.core.checks import check_int, check_seed
-from torchfeat.core.fusion import expecting, job
 from torchfeat.core.pipeline import Pipeline
 from torchfeat.core.saving import save
-from torchfeat.data import read_images
 from torchfeat.data.dataset import Image
 from torchfeat.data.defects import GOOD, Specimen
-from torchfeat.experiments.configs import build_model
-from torchfeat.experiments.console import progress, show_table
+from torchfeat.experiments import timing
+from torchfeat.experiments.console import show_table
 from torchfeat.experiments.datasets import read_inspection_data
-from torchfeat.experiments.inference import Reader, load_model
 from torchfeat.experiments.metrics import area_under_roc
+from torchfeat.experiments.models import build_model, load_model
 from torchfeat.experiments.outputs import CONFIG, METRICS, MODEL, PICTURES, PREDICTIONS, Output, pictured
+from torchfeat.experiments.reading import Reader
+from torchfeat.experiments.report import answers
+from torchfeat.experiments.report.learned import show_model
+from torchfeat.experiments.report.page import Section
 from torchfeat.subspace.anomaly import SubspaceAnomaly
 
 log = logging.getLogger("torchfeat")
@@ -37,9 +41,9 @@ def inspect(config: DictConfig, output: Output) -> dict[str, Any]:
     if config.model is not None:
         output.reserve((CONFIG, PREDICTIONS, PICTURES))
         model = load_model(config, Pipeline)
-        reader = Reader.of(config, model.notes.get("color"))
+        reader = Reader.of(config, model)
         _check_inspector(model.to(reader.device))
-        images = read_images(str(config.data.root), exclude=config.data.exclude, skip_unreadable=reader.skip_unreadable)
+        images = reader.find(config.data.root)
         output.begin(config)
         return _test(model, [Specimen(image, "") for image in images], reader, output, pictures)
 
@@ -49,11 +53,11 @@ def inspect(config: DictConfig, output: Output) -> dict[str, Any]:
         config.size = _suitable_size(good)
     model = build_model(config, check_seed(config.seed), Pipeline).to(reader.device).eval()
     _check_inspector(model)
-    log.info("Training on %d good images and testing on %d, on %s", len(good), len(tests), reader.device)
-    with progress("Training", len(good)) as show:
-        model.fit(reader.batches(good, None, show, go_on=False), distributed=reader.ranks)
+    output.announce(f"Training on {len(good):,} good images and testing on {len(tests):,}, on {reader.device}")
+    with reader.fitting(model, good, None, "Training") as batches:
+        model.fit(batches, distributed=reader.ranks)
     output.begin(config)
-    save(model, output.folder / MODEL, {"color": reader.color})
+    save(model, output.folder / MODEL, reader.notes)
     return _test(model, tests, reader, output, pictures)
 
 
@@ -76,17 +80,13 @@ def _suitable_size(images: Sequence[Image]) -> list[int]:
 def _inspected(model: Pipeline, images: Sequence[Image], reader: Reader) -> Iterator[tuple[int, Tensor, float, bool]]:
     """Yield the position, the map `(1, H, W)`, the score and the decision of each image that can be read."""
     front, last = model[:-1], _check_inspector(model)
-    with progress("Inspecting", len(images)) as show, job():
-        for pixels, indices in reader.batches(images, None, show, go_on=True):
-            with expecting(len(images) / len(pixels)), torch.no_grad():
-                maps, scores, defective = last.inspect(front(pixels))
-            yield from zip(indices.tolist(), maps.cpu(), scores.tolist(), defective.tolist(), strict=True)
+    judge = timing.spent(timing.running(model, last))(last.inspect)
+    for positions, (maps, scores, defective) in reader.apply(lambda x: judge(front(x)), images, "Inspecting"):
+        yield from zip(positions, maps.cpu(), scores.tolist(), defective.tolist(), strict=True)
 
 
 def _test(model: Pipeline, tests: Sequence[Specimen], reader: Reader, output: Output, pictures: int) -> dict[str, Any]:
     """Inspect images, and score the results if their kinds are known."""
-    from torchfeat.viz.subspace import anomaly
-
     images, threshold = [each.image for each in tests], _check_inspector(model).threshold.item()
     files, is_known = pictured([image.name for image in images], pictures), all(each.kind for each in tests)
     unmasked = [each.image.name for each in tests if each.kind != GOOD and each.mask is None]
@@ -107,9 +107,8 @@ def _test(model: Pipeline, tests: Sequence[Specimen], reader: Reader, output: Ou
             pixels[1].append(heat[~mask].numpy())
         if index in files:
             drawn[index] = heat.clone(), mask
-    for index, (heat, mask) in reader.merged(drawn).items():
-        output.write_figure(files[index], anomaly(images[index].read("rgb"), heat, threshold, mask))
-    rows = list(reader.merged(found).values())
+    found, drawn = reader.merged(found), reader.merged(drawn)
+    rows = list(found.values())
     inside, outside = (
         [each for part in parts for each in part] for parts in zip(*reader.ranks.gather(pixels), strict=True)
     )
@@ -118,9 +117,18 @@ def _test(model: Pipeline, tests: Sequence[Specimen], reader: Reader, output: Ou
     print(f"{metrics['defective']} of {len(rows)} images look defective")
     if is_known:
         metrics |= _scores(rows, inside, outside)
-        output.write_json(METRICS, metrics)
+        output.write_metrics(metrics)
         _show(metrics)
-    reader.report()
+        output.report.table("By kind", _by_kind(metrics))
+
+    def picture(index: int) -> Any:
+        return viz.anomaly(images[index].read("rgb"), drawn[index][0], threshold, drawn[index][1])
+
+    output.report.add(_doubtful, images, found, threshold)
+    for index in drawn:
+        output.draw(files[index], partial(picture, index), images[index].name, "Anomaly maps")
+    show_model(output.report, model, images, reader)
+    reader.check_failures()
     return metrics
 
 
@@ -149,9 +157,23 @@ def _scores(rows: Sequence[dict[str, Any]], inside: list[np.ndarray], outside: l
     return metrics
 
 
+def _doubtful(images: Sequence[Image], rows: dict[int, dict[str, Any]], threshold: float) -> Iterator[Section]:
+    """Show the mistakes that lie furthest from the threshold, or without labels the most defective images."""
+    is_known = all("label" in row for row in rows.values())
+    chosen = [at for at, row in rows.items() if (row.get("label", GOOD) == GOOD) != (row["prediction"] == GOOD)]
+    chosen.sort(key=lambda at: -abs(rows[at]["score"] - threshold))
+    shown = [(images[at], f"{rows[at].get('label', 'Score')}: {rows[at]['score']:.3g}") for at in chosen]
+    title = "Worst mistakes" if is_known else "Most defective"
+    return answers.thumbnails(title, f"An image that scores above {threshold:.3g} counts as defective.", shown)
+
+
+def _by_kind(metrics: dict[str, Any]) -> list[dict[str, object]]:
+    return [{"kind": kind, "judged right": recall} for kind, recall in metrics["recall"].items()]
+
+
 def _show(metrics: dict[str, Any]) -> None:
     if metrics["recall"]:
-        show_table([{"kind": kind, "judged right": recall} for kind, recall in metrics["recall"].items()])
+        show_table(_by_kind(metrics))
     for name in ("image", "pixel"):
         if f"{name}_auroc" in metrics:
             print(f"Area under the ROC curve, by {name}: {metrics[f'{name}_auroc']:.4f}")

@@ -1,5 +1,6 @@
 """The figures of a recognition experiment. All are fractions."""
 
+import re
 from collections.abc import Sequence
 from statistics import fmean, stdev
 from typing import Any
@@ -8,6 +9,15 @@ import numpy as np
 import torch
 
 from torchfeat.subspace import poses
+
+_PERCENTAGE = re.compile(r"(validation_|image_|strangers_)?(accuracy|recall|average_precision|error$|rejected|judged)")
+
+
+def worded(name: str, value: object) -> str:
+    """Return a figure as people read it: a share of the images in percent, and any other number in four digits."""
+    if isinstance(value, float):
+        return f"{value:.1%}" if _PERCENTAGE.match(name) else f"{value:.4g}"
+    return f"{value:,}" if isinstance(value, int) and not isinstance(value, bool) else str(value)
 
 
 def score_split(

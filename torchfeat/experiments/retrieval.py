@@ -1,6 +1,8 @@
 """`task=search`: rank a folder's images by their distance from each query."""
 
 from collections.abc import Collection
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,19 +10,22 @@ import torch
 from omegaconf import DictConfig
 from torch import Tensor
 
+from torchfeat import viz
 from torchfeat.classifiers.neighbors import NearestNeighbors
 from torchfeat.classifiers.svm import SVM
 from torchfeat.core.checks import check_int
-from torchfeat.data import read_images
+from torchfeat.data.images import shrunk
 from torchfeat.distances.measures import pairwise
+from torchfeat.experiments import timing
 from torchfeat.experiments.console import show_table
 from torchfeat.experiments.extraction import Extraction
 from torchfeat.experiments.outputs import PICTURES, Output, pictured
+from torchfeat.experiments.report.learned import show_model
 from torchfeat.experiments.shards import Shards
 
 RANKING = "ranking.csv"
 
-_SHOWN = 5
+_SHOWN, _SIDE = 5, 320
 
 
 def search(config: DictConfig, output: Output) -> dict[str, Any]:
@@ -34,8 +39,8 @@ def search(config: DictConfig, output: Output) -> dict[str, Any]:
     extraction = Extraction.of(config)
     reader, measure = extraction.reader, config.search.measure
     pairwise(torch.ones(1, 1), torch.ones(1, 1), measure or "cosine")  # To name a wrong measure before the work.
-    queries = {image.name: image for image in read_images(str(config.query), skip_unreadable=reader.skip_unreadable)}
-    reader.try_extremes(extraction.features, list(queries.values()))
+    queries = {image.name: image for image in replace(reader, exclude=None).find(config.query)}
+    reader.check_sizes(extraction.features, list(queries.values()))
     shards, _ = extraction.run(config, output, (RANKING, PICTURES))
     images = {image.name: image for image in extraction.images}
 
@@ -56,13 +61,15 @@ def search(config: DictConfig, output: Output) -> dict[str, Any]:
     output.write_table(RANKING, rows)
     show_table([{**row, "distance": f"{row['distance']:.4g}"} for row in rows[:10]], f"Nearest by {measure}")
 
-    from torchfeat import viz
+    def picture(query: str) -> Any:
+        found, how_far = (each[:_SHOWN] for each in ranking[query])
+        first, *shown = (shrunk(each, _SIDE).read("rgb") for each in (queries[query], *map(images.__getitem__, found)))
+        return viz.neighbors(first, shown, how_far, _SHOWN, [_shortened(path) for path in found])
 
     for index, file in pictured(names := list(ranking), pictures).items():
-        found, how_far = (each[:_SHOWN] for each in ranking[names[index]])
-        shown, titles = [images[path].read("rgb") for path in found], [_shortened(path) for path in found]
-        output.write_figure(file, viz.neighbors(queries[names[index]].read("rgb"), shown, how_far, _SHOWN, titles))
-    reader.report()
+        output.draw(file, partial(picture, names[index]), names[index], "The nearest images")
+    show_model(output.report, extraction.features, extraction.images, reader)
+    reader.check_failures()
     return {"queries": len(ranking), "images": len(images), "measure": measure}
 
 
@@ -74,6 +81,7 @@ def _suitable_measure(classifier: object, vectors: Tensor) -> str:
     return "hellinger" if has_histograms and vectors.min() >= 0 else "cosine"
 
 
+@timing.spent("Ranking")
 def _nearest(
     queries: Tensor, shards: Shards, present: Collection[str], measure: str, top: int
 ) -> tuple[np.ndarray, Tensor]:

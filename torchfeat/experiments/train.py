@@ -1,6 +1,5 @@
 """`task=train`: fit a pipeline on each split of a data set, and test it."""
 
-import logging
 import re
 from typing import Any
 
@@ -13,18 +12,19 @@ from torchfeat.core.pipeline import Pipeline
 from torchfeat.core.saving import save
 from torchfeat.data import Dataset
 from torchfeat.data.splits import Split, make_splits
-from torchfeat.experiments.configs import build_model
-from torchfeat.experiments.console import progress, show_table
+from torchfeat.experiments.console import show_table
 from torchfeat.experiments.datasets import read_dataset
 from torchfeat.experiments.finetuning import check_finetuning, finetune
-from torchfeat.experiments.inference import Answer, Reader, answer_names, check_recognizer, recognize
+from torchfeat.experiments.inference import Answer, answer_names, check_recognizer, recognize
 from torchfeat.experiments.metrics import combine, score_poses, score_rejection, score_split
+from torchfeat.experiments.models import build_model
 from torchfeat.experiments.outputs import CONFIG, METRICS, MODEL, PREDICTIONS, Output
+from torchfeat.experiments.reading import Reader
+from torchfeat.experiments.report import answers
+from torchfeat.experiments.report.learned import show_model
 from torchfeat.subspace.cca import CCA
 from torchfeat.subspace.parametric import ParametricEigenspace
 from torchfeat.subspace.poses import each_period
-
-log = logging.getLogger("torchfeat")
 
 _VALIDATED = re.compile(r"accuracy|pose.*_mean_\w+")
 
@@ -42,32 +42,38 @@ def train(config: DictConfig, output: Output) -> dict[str, Any]:
     splits = make_splits(dataset, **config.split, seed=seed, strangers=strangers)
     if isinstance(last, Classifier):
         last.check_size(max(len(split.train) for split in splits))
-    reader.try_extremes(unfitted, dataset.images)
-    sizes = len(splits[0].train), len(splits[0].test), len(dataset.classes)
-    log.info("Training on %d images and testing on %d, in %d classes, on %s", *sizes, reader.device)
+    reader.check_sizes(unfitted, dataset.images)
+    output.announce(
+        f"Training on {len(splits[0].train):,} images and testing on {len(splits[0].test):,}, in "
+        f"{len(dataset.classes):,} classes, on {reader.device}" + (f", {len(splits)} times" if splits[1:] else "")
+    )
 
-    scores, rows = [], []
+    scores, rows, tested, names = [], [], [], answer_names(last, dataset.classes)
     for number, split in enumerate(splits):
         step = f" ({number + 1} of {len(splits)})" if len(splits) > 1 else ""
         model = _fit(config, dataset, split, reader, f"Training{step}")
         if number == 0:  # Saved at once, so that no later failure loses it.
             output.begin(config)
-            notes = {"classes": list(dataset.classes), "poses": list(dataset.pose_names), "color": reader.color}
+            notes = {"classes": list(dataset.classes), "poses": list(dataset.pose_names), **reader.notes}
             save(model, output.folder / MODEL, notes)
-        score, predictions = _test(model, dataset, split, reader, f"Testing{step}")
+            saved = model
+        score, found = _test(model, dataset, split, reader, f"Testing{step}")
         if (inner := split.validation) is not None:
             if len(inner.train) < len(split.train):
                 model = _fit(config, dataset, inner, reader, f"Training for validation{step}")
             validation = _test(model, dataset, inner, reader, f"Validating{step}")[0]
             score |= {f"validation_{name}": validation[name] for name in validation if _VALIDATED.fullmatch(name)}
         scores.append({"seed": split.seed, "train_images": len(split.train), **score})
-        rows += [{**row, "split": number} for row in predictions]
+        rows += [{**_row(dataset, index, answer, names), "split": number} for index, answer in found]
+        tested += found
 
     metrics = combine(scores, dataset.classes)
     output.write_table(PREDICTIONS, rows)
-    output.write_json(METRICS, metrics)
+    output.write_metrics(metrics)
     _show(metrics)
-    reader.report()
+    output.report.add(answers.mistakes, dataset, tested, names, last)
+    show_model(output.report, saved, [dataset.images[index] for index in splits[0].train], reader, dataset.classes)
+    reader.check_failures()
     return metrics
 
 
@@ -75,8 +81,8 @@ def _fit(config: DictConfig, dataset: Dataset, split: Split, reader: Reader, des
     model = build_model(config, split.seed, Pipeline).to(reader.device).eval()
     images = [dataset.images[index] for index in split.train]
     labels = _labels(check_recognizer(model), dataset)[split.train]
-    with progress(description, len(images)) as show:
-        model.fit(reader.batches(images, labels, show, go_on=False), distributed=reader.ranks)
+    with reader.fitting(model, images, labels, description) as batches:
+        model.fit(batches, distributed=reader.ranks)
     if config.finetune.epochs:
         finetune(model, images, labels, reader, config.finetune, split.seed)
     return model
@@ -96,44 +102,37 @@ def _labels(last: Classifier | CCA, dataset: Dataset) -> np.ndarray:
 
 def _test(
     model: Pipeline, dataset: Dataset, split: Split, reader: Reader, description: str
-) -> tuple[dict[str, Any], list[dict[str, Any]]]:
-    last, results = (
-        check_recognizer(model),
-        recognize(model, [dataset.images[i] for i in split.test], reader, description),
-    )
+) -> tuple[dict[str, Any], list[tuple[int, Answer]]]:
+    """Return the scores, and each test image's index with its answer."""
+    last = check_recognizer(model)
+    results = recognize(model, [dataset.images[index] for index in split.test], reader, description)
     if not results:
         raise ValueError(f"no test image can be read: {next(iter(reader.failures))}")
-    tested, answers, names = split.test[list(results)], list(results.values()), answer_names(last, dataset.classes)
-    rows = [
-        {
-            "path": dataset.images[index].name,
-            **_truth(dataset, index, answer),
-            **answer.cells(names, dataset.pose_names),
-        }
-        for index, answer in zip(tested, answers, strict=True)
-    ]
+    tested, found = split.test[list(results)], list(results.values())
     scores: dict[str, Any] = {"test_images": len(tested)}
     if isinstance(last, Classifier):
-        scores |= _recognition(last, dataset, split, tested, answers)
+        scores |= _recognition(last, dataset, split, tested, found)
     if isinstance(last, CCA | ParametricEigenspace) and dataset.poses is not None:
-        estimated = np.array([answer.pose for answer in answers])
+        estimated = np.array([answer.pose for answer in found])
         scores |= score_poses(dataset.poses[tested], estimated, dataset.pose_names, last.periods)
-    return scores, rows
+    return scores, list(zip(tested.tolist(), found, strict=True))
 
 
-def _truth(dataset: Dataset, index: int, answer: Answer) -> dict[str, object]:
-    """Return the true values of what the model has answered."""
-    cells: dict[str, object] = {} if answer.label is None else {"label": dataset.classes[dataset.labels[index]]}
+def _row(dataset: Dataset, index: int, answer: Answer, names: dict[int, str]) -> dict[str, object]:
+    """Return an image's line of the predictions, with the true values of what the model has answered."""
+    cells: dict[str, object] = {"path": dataset.images[index].name}
+    if answer.label is not None:
+        cells["label"] = dataset.classes[dataset.labels[index]]
     if answer.pose and dataset.poses is not None:
         cells.update(zip(dataset.pose_names, dataset.poses[index].tolist(), strict=True))
-    return cells
+    return cells | answer.cells(names, dataset.pose_names)
 
 
 def _recognition(
-    classifier: Classifier, dataset: Dataset, split: Split, tested: np.ndarray, answers: list[Answer]
+    classifier: Classifier, dataset: Dataset, split: Split, tested: np.ndarray, found: list[Answer]
 ) -> dict[str, Any]:
     truth, known = dataset.labels[tested], classifier.classes.tolist()
-    predicted, leanings = np.array([each.label for each in answers]), np.array([each.leaning for each in answers])
+    predicted, leanings = np.array([each.label for each in found]), np.array([each.leaning for each in found])
     scores = score_split(truth, predicted, leanings, dataset.classes, known)
     for name, members in split.subsets:
         if (some := np.isin(tested, members)).any():

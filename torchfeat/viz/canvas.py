@@ -1,10 +1,13 @@
 """Figures and image panels."""
 
+import torch.nn.functional as F
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from torchfeat.core.layout import to_float
+from torchfeat.viz.shades import visible
+
+_FINEST = 900
 
 
 def panels(titles: list[str], height: int, width: int, inches: float = 5) -> tuple[Figure, list[Axes]]:
@@ -31,7 +34,7 @@ def show_image(axes: Axes, image: Tensor) -> None:
     """Draw a grey or RGB image `(C, H, W)`. One that is dim, or brighter than 1, is scaled to be seen."""
     if image.ndim != 3 or len(image) not in (1, 3):
         raise ValueError(f"expected one grey or RGB image (C, H, W), got shape {tuple(image.shape)}")
-    pixels = to_float(image.detach()).cpu().relu()
-    if 0 < (brightest := pixels.max()) < 0.25 or brightest > 1:
-        pixels = pixels / brightest
+    pixels = visible(image)
+    if (factor := max(image.shape[1:]) // _FINEST) > 1:  # Matplotlib takes seconds to shrink a whole photograph.
+        pixels = F.adaptive_avg_pool2d(pixels, (-(-image.shape[1] // factor), -(-image.shape[2] // factor)))
     axes.imshow(pixels.expand(3, -1, -1).permute(1, 2, 0).numpy(), extent=(0, image.shape[2], image.shape[1], 0))

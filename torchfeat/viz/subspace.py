@@ -1,6 +1,5 @@
 """Pictures of subspaces: their components as images, their spectrum, reconstructions, manifolds and anomaly maps."""
 
-import math
 from collections.abc import Sequence
 
 import torch
@@ -14,7 +13,8 @@ from torchfeat.core.layout import to_float
 from torchfeat.subspace.parametric import ParametricEigenspace
 from torchfeat.subspace.pca import PCA
 from torchfeat.subspace.projection import Subspace
-from torchfeat.viz.canvas import panels, show_image
+from torchfeat.viz import shades
+from torchfeat.viz.canvas import panels, show_image, wrapped
 
 _COLUMNS = 8
 
@@ -29,12 +29,7 @@ def eigenimages(subspace: Subspace, shape: Sequence[int], count: int = 15) -> Fi
         count: The most components to show. In a signed one, 0 is mid-grey.
     """
     subspace.check_fitted()
-    components = _as_images(subspace.components[: check_int("count", count)], shape)
-    scaled = components / components.abs().amax((1, 2, 3), keepdim=True).clamp(min=1e-30)
-    images = {str(number): image for number, image in enumerate((scaled + 1) / 2 if scaled.min() < 0 else scaled, 1)}
-    if isinstance(mean := getattr(subspace, "mean", None), Tensor):
-        images = {"Mean": _visible(_as_images(mean[None], shape))[0], **images}
-    return _gallery(images)
+    return _gallery(shades.components(subspace, shape, check_int("count", count)))
 
 
 @torch.no_grad()
@@ -70,7 +65,7 @@ def reconstructions(pca: PCA, image: Tensor, counts: Sequence[int] | None = None
     steps = [0, *sorted({round(total ** (step / 5)) for step in range(6)})] if counts is None else counts
     used = torch.tensor(check_ints("counts", steps, 0, total), device=weights.device)
     rebuilt = pca.inverse(weights * (torch.arange(total, device=weights.device) < used[:, None]))
-    images = _visible(_as_images(torch.cat([rebuilt, pixels.flatten()[None].to(rebuilt)]), image.shape))
+    images = shades.stretched(shades.as_images(torch.cat([rebuilt, pixels.flatten()[None].to(rebuilt)]), image.shape))
     return _gallery(dict(zip([*(str(count or "Mean") for count in steps), "Image"], images, strict=True)))
 
 
@@ -121,7 +116,7 @@ def anomaly(image: Tensor, heat: Tensor, threshold: float | Tensor | None = None
     verdict = "" if limit is None else f", {'above' if values.max() > limit else 'within'} {limit:.3g}"
     figure, (left, right) = panels(["Image", f"Score {values.max():.3g}{verdict}"], height, width, inches=3.5)
     show_image(left, image)
-    right.imshow(values, "magma", vmin=0, vmax=1.5 * limit if limit else None, extent=(0, width, height, 0))
+    right.imshow(values.numpy(), "magma", vmin=0, vmax=1.5 * limit if limit else None, extent=(0, width, height, 0))
     if mask is not None:
         _outline(left, mask[0].cpu().float(), 0.5, "#00c8ff", image)
     if limit is not None:
@@ -135,29 +130,15 @@ def _outline(axes: Axes, values: Tensor, level: float, color: str, image: Tensor
             (torch.arange(count) + 0.5) * side / count
             for count, side in zip(values.shape, image.shape[1:], strict=True)
         )
-        axes.contour(x, y, values, [level], colors=color, linewidths=1.2)
-
-
-def _as_images(vectors: Tensor, shape: Sequence[int]) -> Tensor:
-    sides = (1, *shape) if len(shape) == 2 else tuple(shape)
-    if len(sides) != 3 or math.prod(sides) != vectors.shape[1]:
-        raise ValueError(f"the shape must be (H, W) or (C, H, W) with {vectors.shape[1]} values, got {tuple(shape)}")
-    return vectors.detach().cpu().float().unflatten(1, sides)
-
-
-def _visible(images: Tensor) -> Tensor:
-    """Stretch images to [0, 1] together, if the last of them has been centred. Otherwise only cut off overshoots."""
-    low, high = images[-1].aminmax()
-    return ((images - low) / (high - low).clamp(min=1e-30) if low < 0 else images).clamp(0, max(1.0, high.item()))
+        axes.contour(x.numpy(), y.numpy(), values.numpy(), [level], colors=color, linewidths=1.2)
 
 
 def _gallery(images: dict[str, Tensor]) -> Figure:
-    columns = min(_COLUMNS, len(images))
-    rows, (height, width) = math.ceil(len(images) / columns), next(iter(images.values())).shape[1:]
+    height, width = next(iter(images.values())).shape[1:]
     scale = 1.3 / max(height, width)
-    figure = Figure((columns * (width * scale + 0.1), rows * (height * scale + 0.35)), dpi=120, layout="constrained")
-    for number, (title, image) in enumerate(images.items(), 1):
-        axes = figure.add_subplot(rows, columns, number, title=title)
+    figure, grid = wrapped(len(images), _COLUMNS, width * scale + 0.1, height * scale + 0.35)
+    for axes, (title, image) in zip(grid, images.items(), strict=True):
+        axes.set_title(title)
         show_image(axes, image)
         axes.set_axis_off()
     return figure
