@@ -94,3 +94,12 @@ def test_one_bad_pixel_is_refused(segment):
     image[0, 0, 3, 3] = torch.nan
     with pytest.raises(ValueError, match="NaN or infinity"):
         segment(image)
+
+
+def test_flattening_finds_print_in_a_shadow():
+    print_ = torch.zeros(60, 200, dtype=torch.bool)
+    print_[10:50].view(4, 10, 20, 10)[:, 2:6, :, 3:7] = True
+    page = torch.where(print_, 0.4, 1.0) * torch.linspace(0.35, 1, 200)
+    (flattened,), (plain,) = (segment_binary(page[None, None], "dark", flatten=each) for each in (True, False))
+    assert (flattened.labels > 0).equal(print_)
+    assert not (plain.labels > 0).equal(print_)

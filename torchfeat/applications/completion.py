@@ -77,7 +77,9 @@ def complete_scene(
         tensor([3])
     """
     pixels = as_batch(image)[0]
-    hole = _checked(hole, pixels)
+    hole = check_hole(hole, pixels.shape[1:]).to(pixels.device)
+    if not (pixels.isfinite() | hole).all():
+        raise ValueError("the image holds NaN or infinity outside the hole; add those pixels to the mask")
     count, candidates = check_int("count", count), max(check_int("candidates", candidates), count)
     check_float("margin", margin, high=1)
     descriptors = describe_scenes(collection) if descriptors is None else descriptors
@@ -114,22 +116,21 @@ def complete_scene(
     return Completions(torch.stack(images), torch.stack(regions), *found, hole)
 
 
-def _checked(hole: Tensor, pixels: Tensor) -> Tensor:
+def check_hole(hole: Tensor, size: Sequence[int]) -> Tensor:
+    """Return a mask as booleans `(H, W)`, if it has this size and marks some pixels but not all."""
     check_tensor("complete_scene", hole)
-    height, width = pixels.shape[1:]
+    height, width = size
     if hole.shape not in ((height, width), (1, height, width)):
         raise ValueError(
             f"the mask must have the image's size, {height} x {width}, got shape {tuple(hole.shape)}; "
             "draw it on a copy of the image"
         )
-    hole = hole.to(pixels.device).bool().reshape(height, width)
+    hole = hole.bool().reshape(height, width)
     if hole.all() or not hole.any():
         raise ValueError(
             f"the mask covers {'the whole' if hole.any() else 'none of the'} image; "
             "make it nonzero (white) in the hole, and 0 (black) around it"
         )
-    if not (pixels.isfinite() | hole).all():
-        raise ValueError("the image holds NaN or infinity outside the hole; add those pixels to the mask")
     return hole
 
 

@@ -16,7 +16,7 @@ from torchfeat.filters.color import to_gray
 _BINS = 4096
 """They span an image's own range. With only 256, rounding to them moves the threshold of bytes off OpenCV's."""
 
-_SHADING_ROUNDS, _SHADING_SAMPLES = 3, 128
+_SHADING_ROUNDS, _SHADING_SAMPLES = 4, 128
 
 
 class Regions(NamedTuple):
@@ -43,7 +43,7 @@ def segment_binary(images: Tensor, objects: str = "auto", *, flatten: bool = Fal
     Args:
         images: Grey or RGB.
         objects: Whether they are `"bright"` or `"dark"`. `"auto"` takes the side that has less of the image's border.
-        flatten: Even out the light first, by subtracting a quadratic surface that is fitted to the background.
+        flatten: Let the threshold follow uneven light, between smooth surfaces fitted to the objects and background.
         min_area: Regions of fewer pixels become background.
 
     Example:
@@ -70,9 +70,12 @@ def _foreground(gray: Tensor, objects: str, flatten: bool) -> Tensor:
         objects = "dark" if border.float().mean() > 0.5 else "bright"
     gray = gray if objects == "bright" else -gray
     mask = _above_threshold(gray)
-    for _ in range(_SHADING_ROUNDS if flatten and mask.any() else 0):
+    if not flatten:
+        return mask
+    # The objects' surface comes in last, since it would hold on to any background that was first taken for them.
+    for _ in range(_SHADING_ROUNDS):
         mask = _above_threshold(gray - _shading(gray, ~mask))
-    return mask
+    return _above_threshold(gray - (_shading(gray, mask) + _shading(gray, ~mask)) / 2) if mask.any() else mask
 
 
 def _above_threshold(gray: Tensor) -> Tensor:
@@ -81,13 +84,13 @@ def _above_threshold(gray: Tensor) -> Tensor:
     return otsu_threshold(gray, _BINS, return_mask=True)[0]
 
 
-def _shading(gray: Tensor, background: Tensor) -> Tensor:
-    """Return the quadratic surface that fits the background best, kept within the background's own range."""
+def _shading(gray: Tensor, mask: Tensor) -> Tensor:
+    """Return the quadratic surface that best fits the pixels of a mask, kept within their range."""
     across, down = (
         torch.linspace(-1, 1, side, dtype=torch.float64, device=gray.device)[:, None] ** torch.arange(3).to(gray.device)
         for side in gray.shape[::-1]
     )
-    rows, columns = background.nonzero()[:: max(1, int(background.sum()) // _SHADING_SAMPLES**2) | 1].unbind(1)
+    rows, columns = mask.nonzero()[:: max(1, int(mask.sum()) // _SHADING_SAMPLES**2) | 1].unbind(1)
     is_quadratic = torch.ones(3, 3, device=gray.device).triu().flip(1)
     terms, values = (down[rows, :, None] * across[columns, None] * is_quadratic).flatten(1), gray[rows, columns]
     weights = torch.linalg.pinv(terms.T @ terms, hermitian=True) @ (terms.T @ values.double())

@@ -1,9 +1,11 @@
-"""A small data set that needs no download: crops of the photographs that scikit-image ships."""
+"""Data that needs no download: the photographs that scikit-image ships, crops of them, and masks for them."""
 
 import itertools
 from importlib import resources
+from pathlib import Path
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from torchfeat.data.dataset import Dataset, ImageInMemory
@@ -22,9 +24,45 @@ _PHOTOGRAPHS = (
 _TILE, _CROP, _CROPS_A_PART = 96, 72, 40
 
 
+FACE = "astronaut.png"
+SCENES = ("motorcycle_right.png", "coffee.png", "rocket.jpg", *_PHOTOGRAPHS)
+"""A collection for scene completion. Its first image is another view of `motorcycle_left.png`."""
+
+
+def sample_file(name: str) -> Path:
+    """Return the path of one of the photographs that scikit-image ships."""
+    path = Path(str(resources.files("skimage") / "data" / name))
+    if not path.is_file():
+        raise FileNotFoundError(f"scikit-image ships no photograph {name!r}; data.root= takes your own images")
+    return path
+
+
 def sample_photograph(file: str, color: str = "rgb") -> Tensor:
     """Read one of the photographs that scikit-image ships."""
-    return read_image(str(resources.files("skimage") / "data" / file), color)
+    return read_image(sample_file(file), color)
+
+
+def sample_template() -> Tensor:
+    """Return the front wheel in `motorcycle_left.png`, in grey, to be found in `motorcycle_right.png`."""
+    return sample_photograph("motorcycle_left.png", "gray")[:, 280:460, 510:690]
+
+
+def sample_skin(size: tuple[int, int]) -> Tensor:
+    """Return a mask of the forehead and the cheeks in `FACE`, read at this size."""
+    return _boxes(size, (0.39, 0.14, 0.48, 0.175), (0.365, 0.22, 0.405, 0.255), (0.47, 0.23, 0.51, 0.26))
+
+
+def sample_hole(size: tuple[int, int]) -> Tensor:
+    """Return a hole in the middle of an image of this size."""
+    return _boxes(size, (0.4, 0.3, 0.65, 0.62))
+
+
+def _boxes(size: tuple[int, int], *boxes: tuple[float, float, float, float]) -> Tensor:
+    """Mark boxes that are given as left, top, right and bottom, in shares of the sides."""
+    mask, (height, width) = torch.zeros(size, dtype=torch.bool), size
+    for left, top, right, bottom in boxes:
+        mask[round(top * height) : round(bottom * height), round(left * width) : round(right * width)] = True
+    return mask
 
 
 def sample_crops() -> Dataset:
