@@ -2,6 +2,7 @@
 
 import torch
 
+from tests.applications import cases as applications
 from tests.case import COLOR, IMAGES, MAPS, SETS, VECTORS, Case
 from tests.encoding import cases as encoding
 from tests.subspace import cases as subspace
@@ -162,6 +163,7 @@ CASES = {
     "neighbors_hellinger": Case(lambda t: NearestNeighbors(measure="hellinger", trainable=t), VECTORS),
     **subspace.CASES,
     **encoding.CASES,
+    **applications.CASES,
 }
 
 ON_EDGE_MAPS = ("distance", "distance_soft", "chamfer", "chamfer_oriented", "lines", "circles")

@@ -1,4 +1,4 @@
-"""The contract that every public stage keeps. `docs/development.md` words it."""
+"""The contract that every public stage keeps. `docs/extending.md` words it."""
 
 import copy
 import json

@@ -9,6 +9,8 @@ else:
 
     def __getattr__(name: str) -> Any:
         """Import the library at its first use, so that the program can print its help without waiting for torch."""
+        if name in ("data", "viz"):
+            return importlib.import_module(f"torchfeat.{name}")
         if name == "__all__" or not name.startswith("_"):
             public = importlib.import_module("torchfeat._public")
             globals().update({each: getattr(public, each) for each in (*public.__all__, "__all__")})

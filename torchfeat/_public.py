@@ -1,6 +1,8 @@
 """The names that `torchfeat` exports."""
 
+import torchfeat.applications as applications
 import torchfeat.functional as functional
+from torchfeat.applications.clustering import PixelFeatures
 from torchfeat.classifiers.faces import FaceRecognizer
 from torchfeat.classifiers.neighbors import NearestNeighbors
 from torchfeat.classifiers.svm import SVM
@@ -102,6 +104,7 @@ __all__ = [
     "ParametricEigenspace",
     "Patches",
     "Pipeline",
+    "PixelFeatures",
     "Resize",
     "SlidingWindowDetector",
     "SoftAssignment",
@@ -110,6 +113,7 @@ __all__ = [
     "SubspaceAnomaly",
     "TfIdf",
     "VocabularyTree",
+    "applications",
     "functional",
     "fusion",
     "load",

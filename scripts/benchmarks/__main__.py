@@ -5,7 +5,7 @@ import sys
 
 import torch
 
-from benchmarks import encodings, floors, gradients, histograms, program, shapes, subspace, words
+from benchmarks import applications, encodings, floors, gradients, histograms, program, shapes, subspace, words
 from benchmarks.harness import Row
 
 CASES = {
@@ -15,6 +15,7 @@ CASES = {
         *(gradients.hog, gradients.hog_skimage, gradients.hog_backward, gradients.detection),
         *(histograms.filters, histograms.derivatives, histograms.hard, histograms.soft, histograms.measures),
         *shapes.CASES,
+        *applications.CASES,
         *subspace.CASES,
         *encodings.CASES,
         *(floors.floors, floors.fused_search, floors.flash_kmeans, floors.large_pca),

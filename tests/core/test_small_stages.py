@@ -5,6 +5,7 @@ from PIL import Image
 from sklearn import preprocessing
 from torch.testing import assert_close
 
+import torchfeat
 from torchfeat import Normalize, Resize
 
 
@@ -33,3 +34,13 @@ def test_resize_matches_pillow(device, size):
     image = torch.rand(30, 33)
     expected = np.array(Image.fromarray(image.numpy()).resize(size[::-1], Image.Resampling.BILINEAR))
     assert_close(Resize(size)(image[None, None].to(device))[0, 0].cpu(), torch.from_numpy(expected))
+
+
+def test_a_newcomers_mistakes_get_their_remedy():
+    channels_last = torch.rand(1, 30, 40, 3)
+    with pytest.raises(ValueError, match=r"permute\(0, 3, 1, 2\)"):
+        torchfeat.HOG()(channels_last)
+    with pytest.raises(ValueError, match=r"30 channels is too large; if images are not \(B, C, H, W\)"):
+        torchfeat.Histogram(kernel="hard")(channels_last)
+    with pytest.raises(TypeError, match="wrap it in a DataLoader"):
+        torchfeat.KMeans(2).fit(torch.utils.data.TensorDataset(channels_last))

@@ -57,7 +57,7 @@ def test_the_opencv_preset(device, name, top, height, width, geometry, signed):
     image, (cell, block, stride) = crop(name, top, height, width), geometry
     window = [size - (size - cell * block) % stride for size in (width, height)]
     peer = cv2.HOGDescriptor(window, [cell * block] * 2, [stride] * 2, [cell] * 2, 9, 1, -1, 0, 0.2, True, 64, signed)
-    hog = HOG.preset("opencv", cell_size=cell, block_size=block, block_stride=stride, signed=signed, vector=True)
+    hog = HOG.preset("opencv", cell_size=cell, block_size=block, step=stride, signed=signed, vector=True)
     assert np.abs(hog(batch(image, device))[0].cpu().numpy() - peer.compute(image, (512, 512)).ravel()).max() < 1e-3
 
 

@@ -15,7 +15,7 @@ def crops(count=30):
 @pytest.mark.parametrize("normalize", [True, False])
 @pytest.mark.parametrize(
     ("features", "window", "dilation", "channels"),
-    [(Patches(1, 1), (14, 11), 1, 1), (Patches(1, 1), 5, 2, 3), (HOG(4, block_stride=2), (16, 20), 2, 1)],
+    [(Patches(1, 1), (14, 11), 1, 1), (Patches(1, 1), 5, 2, 3), (HOG(4, step=2), (16, 20), 2, 1)],
     ids=["pixels", "colour", "hog"],
 )
 def test_correlations_give_the_scores_of_the_windows_themselves(

@@ -50,7 +50,7 @@ def test_the_people_detector_gives_the_window_scores_of_opencv(device, photograp
     image, peer = photograph()[50:253, 100:251].copy(), cv2.HOGDescriptor()
     peer.setSVMDetector(PEOPLE)
     corners, expected = peer.detect(image, hitThreshold=-99, winStride=(stride, stride))
-    features, scorer = HOG.preset("opencv", block_stride=stride), SVM.from_weights(PEOPLE[:-1], PEOPLE[-1])
+    features, scorer = HOG.preset("opencv", step=stride), SVM.from_weights(PEOPLE[:-1], PEOPLE[-1])
     detector = SlidingWindowDetector(features, scorer, dilation=8 // stride, padding=padding).to(device)
     scores = detector(torch.from_numpy(np.atleast_3d(image)).permute(2, 0, 1)[None].to(device))[0].flatten().tolist()
     ours = dict(zip(map(tuple, detector.boxes(203, 151)[0].flatten(0, 1)[:, :2].tolist()), scores, strict=True))

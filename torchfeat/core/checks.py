@@ -72,6 +72,13 @@ def check_choice(name: str, value: object, choices: Collection[str]) -> str:
     return value
 
 
+def check_text(name: str, value: object) -> str:
+    """Return `value`, if it is a string."""
+    if not isinstance(value, str):
+        raise ValueError(f"{name} must be a name, got {value!r}")
+    return value
+
+
 def check_pattern(name: str, value: str) -> re.Pattern[str]:
     """Return `value` compiled, if it is a regular expression."""
     try:
@@ -88,7 +95,9 @@ def check_seed(seed: object) -> int:
 def check_tensor(owner: object, x: object) -> None:
     """Require a torch tensor."""
     if not isinstance(x, Tensor):
-        raise TypeError(f"{name_of(owner)} expects a torch.Tensor, got {type(x).__name__}; use torch.as_tensor")
+        remedies = {"ndarray": "torch.as_tensor", "list": "torch.stack, or one call for each size"}
+        remedy = remedies.get(type(x).__name__, "torch.as_tensor, or torchfeat.data.read_image for a file")
+        raise TypeError(f"{name_of(owner)} expects a torch.Tensor, got {type(x).__name__}; use {remedy}")
 
 
 def check_pixel_type(x: Tensor) -> None:
@@ -111,9 +120,11 @@ def check_images(owner: object, images: Tensor, least: int | tuple[int, int] = 1
     check_pixel_type(images)
     height, width = (least, least) if isinstance(least, int) else least
     if images.shape[2] < height or images.shape[3] < width:
+        channels_last = images.shape[3] in (1, 3, 4) and images.shape[1] > 4
+        remedy = "if the channels are last, use permute(0, 3, 1, 2)" if channels_last else "enlarge them with Resize"
         raise ValueError(
             f"{name_of(owner)} needs images of at least {height} x {width} pixels, got {images.shape[2]} x "
-            f"{images.shape[3]} (axes are B, C, H, W); enlarge them with Resize"
+            f"{images.shape[3]} (axes are B, C, H, W); {remedy}"
         )
 
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from torchfeat.core.checks import check_choice, check_features, check_float
+from torchfeat.core.checks import check_bool, check_choice, check_features, check_float
 from torchfeat.core.layout import from_rows, to_float, to_rows
 from torchfeat.core.numerics import safe_divide, signed_power, unit_length
 from torchfeat.core.stage import Stage
@@ -40,7 +40,7 @@ class Normalize(Stage):
         super().__init__()
         self.method = check_choice("method", method, ("l1", "l2", "power", "contrast", "standardize"))
         self.power = check_float("power", power, high=1)
-        self.trainable = trainable
+        self.trainable = check_bool("trainable", trainable)
         if method == "standardize":
             self.register_fitted("mean", trainable=trainable)
             self.register_fitted("scale", trainable=trainable)

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-_TINY = 1e-24
+TINY = 1e-24
 """Sums of squares below this count as zero."""
 
 _WIDE_VECTORS = torch.backends.cpu.get_cpu_capability() == "AVX512"
@@ -15,14 +15,14 @@ _LARGE_PRODUCT = 1 << 22
 """Multiplications from which a product repays oneDNN's set-up."""
 
 
-def safe_sqrt(squares: Tensor, tiny: float = _TINY) -> Tensor:
+def safe_sqrt(squares: Tensor, tiny: float = TINY) -> Tensor:
     """Return the square root, with value and gradient 0 below `tiny`."""
     return squares.clamp(min=tiny).sqrt() * (squares > tiny)
 
 
 def safe_divide(x: Tensor, norm: Tensor) -> Tensor:
     """Return x / norm, with value and gradient 0 where the norm is zero."""
-    zero = norm < _TINY**0.5
+    zero = norm < TINY**0.5
     return x * torch.where(zero, 0.0, 1 / torch.where(zero, 1.0, norm))
 
 

@@ -44,7 +44,8 @@ def load(path: str | os.PathLike[str], device: torch.device | str = "cpu") -> An
     """Read a model that `save` wrote onto `device`. Its notes are in the attribute `notes`."""
     source = Path(path).expanduser()
     if not source.is_file():
-        raise FileNotFoundError(f"there is no model file at {source}")
+        remedy = "; name the file in that folder, such as model.safetensors" if source.is_dir() else ""
+        raise FileNotFoundError(f"there is no model file at {source}{remedy}")
     try:
         with safetensors.safe_open(source, "pt") as file:
             metadata = file.metadata() or {}

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.data import Dataset, IterableDataset
 
 from torchfeat.core.chunks import chunk_length
 from torchfeat.core.fusion import expecting
@@ -57,6 +58,8 @@ class Stream:
         in_memory = isinstance(data, Tensor | np.ndarray)
         if not in_memory and (isinstance(data, str) or not (isinstance(data, Iterable) or hasattr(data, "__len__"))):
             raise TypeError(f"fit expects a tensor or an iterable of batches, got {type(data).__name__}")
+        if isinstance(data, Dataset) and not isinstance(data, IterableDataset):
+            raise TypeError(f"fit expects batches, got a {type(data).__name__} of samples; wrap it in a DataLoader")
         if not in_memory and labels is not None:
             raise ValueError("labels can go beside a tensor only; let each batch be a pair (x, y) instead")
 

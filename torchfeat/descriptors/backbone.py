@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from torchfeat.core.checks import check_bool, check_images, check_seed
+from torchfeat.core.checks import check_bool, check_images, check_list, check_seed, check_text
 from torchfeat.core.layout import to_float
 from torchfeat.core.numerics import no_autocast
 from torchfeat.core.stage import Stage, freeze, restoring
@@ -57,7 +57,7 @@ class Backbone(Stage):
         super().__init__()
         if name not in models.list_models(models):
             raise ValueError(f"name must be a classifier of torchvision.models, such as 'resnet50', got {name!r}")
-        self.name, self.layers = name, (layers,) if isinstance(layers, str) else tuple(layers)
+        self.name, self.layers = name, check_list("layers", layers, check_text)
         self.weights = None if weights is None else str(weights)
         self.seed, self.trainable = check_seed(seed), check_bool("trainable", trainable)
         known = models.get_model_weights(name).__members__

@@ -181,9 +181,10 @@ class HOGCells(OrientedHistograms):
             blur,
         )
         self.cell_size = check_pair("cell_size", cell_size, MAX_EXTENT)
-        self.step = self.cell_size if step is None else check_pair("step", step, MAX_EXTENT)
+        self.step = None if step is None else check_pair("step", step, MAX_EXTENT)
         down, across = (
-            Layout.of_cells(*side, interpolate_space, side[0]) for side in zip(self.cell_size, self.step, strict=True)
+            Layout.of_cells(*side, interpolate_space, side[0])
+            for side in zip(self.cell_size, self.step or self.cell_size, strict=True)
         )
         self._layouts = down, across
 

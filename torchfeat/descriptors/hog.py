@@ -2,7 +2,7 @@
 
 `cells` fixes the gradient and the bins, and `block_norms` the normalisation. A position of the map is a block, whose
 channel `(row * columns + column) * bins + bin` is a bin of one of its cells. The first block begins at pixel (0, 0),
-and a side of H pixels gives (H - block_size * cell_size) // block_stride + 1 blocks. Votes stay inside their block.
+and a side of H pixels gives (H - block_size * cell_size) // step + 1 blocks. Votes stay inside their block.
 """
 
 import math
@@ -30,7 +30,7 @@ class HOG(OrientedHistograms):
     Args:
         cell_size: The side of a cell in pixels.
         block_size: The side of a block in cells.
-        block_stride: Pixels from one block to the next. The default is `cell_size`.
+        step: Pixels from one block to the next. The default is `cell_size`.
         sigma: The width of a Gaussian window over the block, as a share of the block's side. `None` is no window.
         window_shift: Pixels by which the window lies to the right of and below the block's middle.
         norm: `"l1"`, `"l1-sqrt"`, `"l2"`, `"l2-hys"`, or `"opencv"`, which is its variant of the last.
@@ -67,7 +67,7 @@ class HOG(OrientedHistograms):
         self,
         cell_size: int | Sequence[int] = 8,
         block_size: int | Sequence[int] = 2,
-        block_stride: int | Sequence[int] | None = None,
+        step: int | Sequence[int] | None = None,
         bins: int = 9,
         *,
         signed: bool = False,
@@ -101,9 +101,7 @@ class HOG(OrientedHistograms):
         )
         self.cell_size = check_pair("cell_size", cell_size, MAX_EXTENT)
         self.block_size = check_pair("block_size", block_size, min(16, MAX_EXTENT // max(self.cell_size)))
-        self.block_stride = (
-            self.cell_size if block_stride is None else check_pair("block_stride", block_stride, MAX_EXTENT)
-        )
+        self.step = None if step is None else check_pair("step", step, MAX_EXTENT)
         self.sigma = None if sigma is None else check_float("sigma", sigma)
         self.window_shift = check_float("window_shift", window_shift, low=0, high=1)
         self.norm = check_choice("norm", norm, NORMS)
@@ -146,7 +144,7 @@ class HOG(OrientedHistograms):
         return each.reshape(histograms.shape[0], histograms.shape[1] * self.out_channels, *histograms.shape[3:])
 
     def _layout(self, axis: int) -> Layout:
-        size, step, cells = self.cell_size[axis], self.block_stride[axis], self.block_size[axis]
+        size, step, cells = self.cell_size[axis], (self.step or self.cell_size)[axis], self.block_size[axis]
         if self.norm == "felzenszwalb":
             return Layout.of_cells(size, step, self.interpolate_space, least=size - size // 2)
         extent = size * cells

@@ -12,6 +12,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -66,7 +67,7 @@ class ChamferMatcher(Stage):
 
     def __init__(
         self,
-        template: Tensor,
+        template: Tensor | np.ndarray,
         scales: float | Sequence[float] = 1.0,
         angles: float | Sequence[float] = 0.0,
         *,
@@ -76,6 +77,7 @@ class ChamferMatcher(Stage):
         min_distance: int | None = None,
     ) -> None:
         super().__init__()
+        template = torch.as_tensor(template.copy()) if isinstance(template, np.ndarray) else template
         check_tensor("the template of a ChamferMatcher", template)
         if template.ndim < 2 or template.shape[:-2].numel() != 1:
             raise ValueError(f"template must be one edge map (h, w), got shape {tuple(template.shape)}; use EdgeMap")

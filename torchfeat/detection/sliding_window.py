@@ -39,7 +39,7 @@ class SlidingWindowDetector(Stage):
             which is applied by correlation, as an `EigenspaceScorer` is.
         window: The size of the window.
         margin: The context between the window's edge and the object's box.
-        dilation: Use every n-th position of the map. With `HOG(block_stride=4)`, 2 moves the usual template by 4.
+        dilation: Use every n-th position of the map. With `HOG(step=4)`, 2 moves the usual template by 4.
         min_scale: The smallest objects to find, as a multiple of the window. Below 1 it enlarges the image.
         max_scale: The largest. The default is as large as the image allows.
         scale_step: The factor from one level to the next.

@@ -1,6 +1,6 @@
 """Distances between vectors and between histograms. Smaller always means nearer, and equal ones are 0 apart.
 
-p and q are the histograms a and b, each divided by its sum. `docs/histograms.md` relates the measures to OpenCV's.
+p and q are the histograms a and b, each divided by its sum. `docs/migrating.md` relates the measures to OpenCV's.
 
     euclidean      sqrt(sum (a - b)^2)
     l1             sum |a - b|

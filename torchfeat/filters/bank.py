@@ -16,6 +16,8 @@ MAX_KERNEL_SIDE = 513
 
 _BANKS = {"lm": leung_malik, "schmid": schmid, "rfs": root_filter_set, "mr8": root_filter_set, "gabor": gabor_kernels}
 
+_RESPONSES = ("signed", "magnitude", "energy")
+
 _MR8_GROUPS = (6, 6, 6, 6, 6, 6, 1, 1)
 
 _FLAT = 1e-5
@@ -73,17 +75,17 @@ class FilterBank(Filter):
         else:
             weight = _checked(kernels)
             self.register_buffer("kernels", weight.clone())
-        response = response or ("energy" if name == "gabor" else "signed")
-        self.response = check_choice("response", response, ("signed", "magnitude", "energy"))
+        self.response = None if response is None else check_choice("response", response, _RESPONSES)
+        self._response = response = response or ("energy" if name == "gabor" else "signed")
         if response == "energy" and len(weight) % 2:
             raise ValueError(f"response='energy' needs pairs of kernels, got {len(weight)}; use 'magnitude'")
         self._count = len(weight) // (2 if response == "energy" else 1)
-        groups = _MR8_GROUPS if groups is None and name == "mr8" else groups
         self.groups = None if groups is None else check_ints("groups", groups)
-        if self.groups and sum(self.groups) != self._count:
-            raise ValueError(f"groups must add up to the {self._count} responses, got {groups!r}")
+        self._groups = self.groups or (_MR8_GROUPS if name == "mr8" else None)
+        if self._groups and sum(self._groups) != self._count:
+            raise ValueError(f"groups must add up to the {self._count} responses, got {self._groups!r}")
         self.standardize = check_bool("standardize", standardize)
-        self.contrast = None if contrast is None else check_float("contrast", contrast)
+        self.contrast = None if contrast is None else check_float("contrast", contrast, low=1e-6)
         self.method = check_choice("method", method, ("auto", *correlation.METHODS))
         self.trainable = check_bool("trainable", trainable)
         if trainable:
@@ -95,7 +97,7 @@ class FilterBank(Filter):
     @property
     def out_channels(self) -> int:
         """The responses at a pixel, for each channel that is kept separate."""
-        return len(self.groups) if self.groups else self._count
+        return len(self._groups) if self._groups else self._count
 
     def forward(self, images: Tensor) -> Tensor:
         pixels = self._pixels(images)
@@ -105,20 +107,20 @@ class FilterBank(Filter):
         if self._factors:
             responses = correlation.in_two_passes(pixels, self._factors, self.border, self.step, self._finish)
         else:
-            finish = self._finish if self.response != "signed" or self.groups or self.contrast else None
+            finish = self._finish if self._response != "signed" or self._groups or self.contrast else None
             responses = correlation.in_tiles(
                 pixels, self.weight.to(pixels), self.border, self.step, finish, fft=self._fft
             )
         return responses.to(self.result_type(images))
 
     def _finish(self, responses: Tensor) -> Tensor:
-        if self.response == "energy":
+        if self._response == "energy":
             even, odd = responses.unflatten(2, (self._count, 2)).unbind(3)
             responses = safe_sqrt(even.square().addcmul(odd, odd))
-        elif self.response == "magnitude":
+        elif self._response == "magnitude":
             responses = responses.abs()
-        if self.groups:
-            runs = responses.split(list(self.groups), 2)
+        if self._groups:
+            runs = responses.split(list(self._groups), 2)
             responses = torch.cat([run.abs().amax(2, keepdim=True) if run.shape[2] > 1 else run for run in runs], 2)
         responses = responses.flatten(1, 2)
         if self.contrast:

@@ -34,6 +34,11 @@ class Axes(NamedTuple):
     def check_size(self, cells: int) -> None:
         """Refuse a histogram that is too large to hold."""
         if (slots := cells * sum(self.sizes())) > MAX_SLOTS:
+            if self.group > 24:
+                raise ValueError(
+                    f"a joint histogram of {self.group} channels is too large; if images are not (B, C, H, W), move or "
+                    "add those axes, and otherwise use group=1 or 2, or BagOfWords, which learns its bins"
+                )
             raise ValueError(
                 f"a joint histogram of {' x '.join(map(str, self.shapes()[0]))} bins would hold {slots:,} numbers an "
                 f"image, but the most is {MAX_SLOTS:,}; use fewer bins, group=1 or 2 for separate histograms of fewer "
