@@ -123,7 +123,8 @@ def test_the_commands_name_settings_and_scripts_that_exist(page):
 
 @pytest.mark.parametrize("page", PAGES)
 def test_links_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", PAGES[page].read_text()):
+    prose = re.sub(r"```.*?```", "", PAGES[page].read_text(), flags=re.DOTALL)
+    for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", prose):
         file = PAGES[page].parent / target if target else PAGES[page]
         assert file.exists(), target
         if anchor:
@@ -160,7 +161,8 @@ def test_each_method_has_its_stages_in_its_config(row):
     named = [public(name) for name in quoted(row[1])]
     assert named
     for arguments in quoted(row[2]):
-        settings = OmegaConf.to_yaml(compose(shlex.split(arguments)).pipeline, resolve=True)
+        config = compose(shlex.split(arguments))
+        settings = "".join(OmegaConf.to_yaml(part, resolve=True) for part in (config.pipeline, config.apply))
         built = {public(name) for name in re.findall(r"_target_: torchfeat\.(\S+)", settings)}
         assert set(named) <= built
 
