@@ -4,7 +4,7 @@ defaults:
   - override /pipeline: detector
 
 features:
-  block_stride: 4
+  step: 4
 
 classifier:
   C: 0.01

@@ -1,7 +1,7 @@
 _target_: torchfeat.HOG
 cell_size: 8
 block_size: 2
-block_stride: null
+step: null
 bins: 9
 signed: false
 interpolate_angle: true

@@ -81,7 +81,8 @@ def test_an_own_config_replaces_the_built_in_one_also_in_a_sweep(program, stripe
     [
         ("# @package _global_\ndata:\n  colour: rgb\n", "did you mean data.color?"),
         ("# @package _global_\ndata:\n\troot: x\n", "mine.yaml"),
-        ("defaults: [mine]\n", "among its own defaults"),
+        ("seed: 3\n", "must begin with the line '# @package _global_'"),
+        ("# @package _global_\ndefaults: [mine]\n", "among its own defaults"),
     ],
 )
 def test_a_faulty_own_config_is_explained(program, text, message):

@@ -82,6 +82,8 @@ def test_train_from_folders_of_crops_in_a_sweep(program, tmp_path):
         (lambda content: content["annotations"][0].update(bbox=[5, 5, -3, 9]), "in pixels"),
         (lambda content: content["annotations"][0].update(bbox=[0.1, 0.2, 0.3, 0.3]), "in pixels"),
         (lambda content: content["annotations"][0].update(bbox=[500, 5, 9, 9]), "outside"),
+        (lambda content: content["annotations"][0].update(bbox=[None, 5, 9, 9]), "image 1 gives the value 'None'"),
+        (lambda content: content["images"][0].update(file_name=None), "image 0 has the file_name None"),
         (lambda content: content["annotations"].clear(), "no boxes"),
     ],
 )
@@ -101,6 +103,12 @@ def test_a_category_goes_by_name_before_id_and_stray_clicks_are_passed_over(coco
     assert "no area" in caplog.text
 
 
+def test_an_accent_may_be_stored_apart_from_its_letter(coco, tmp_path):
+    coco(lambda content: content["images"][0].update(file_name="e\N{COMBINING ACUTE ACCENT}.png"))
+    file = (tmp_path / "scenes/=a/0.png").rename(tmp_path / "scenes/\N{LATIN SMALL LETTER E WITH ACUTE}.png")
+    assert read_coco(tmp_path / "boxes (1).json", tmp_path / "scenes")[0].image.path.samefile(file)
+
+
 def test_a_table_of_boxes_says_what_the_coco_file_does(coco, tmp_path):
     coco()
     root, table = tmp_path / "scenes", tmp_path / "boxes.csv"
@@ -116,7 +124,7 @@ def test_a_table_of_boxes_says_what_the_coco_file_does(coco, tmp_path):
         read_box_table(table, root, read_images(root))
 
 
-@pytest.mark.parametrize("box", ["9,9,5,20", "0.1,0.1,0.5,0.5", "200,5,220,20", "1,2,,"])
+@pytest.mark.parametrize("box", ["9,9,5,20", "0.1,0.1,0.5,0.5", "200,5,220,20", "1,2,,", '"1,5",2,1.200,20'])
 def test_a_faulty_row_of_boxes_is_named(program, coco, tmp_path, box):
     coco()
     (tmp_path / "boxes.csv").write_text(f"path,x1,y1,x2,y2\n1.png,{box}\n")

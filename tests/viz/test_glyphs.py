@@ -10,9 +10,7 @@ def brightest_stroke(axes):
     return (start + end) / 2, end - start
 
 
-@pytest.mark.parametrize(
-    "descriptor", [HOG(vector=True), HOG(block_stride=4), HOGCells(), *map(HOG.preset, HOG.presets)]
-)
+@pytest.mark.parametrize("descriptor", [HOG(vector=True), HOG(step=4), HOGCells(), *map(HOG.preset, HOG.presets)])
 def test_the_brightest_stroke_lies_along_the_edge(descriptor):
     y, x = torch.meshgrid(torch.arange(64), torch.arange(80), indexing="ij")
     image = ((2 * y - x - 20) / 8).clamp(0.1, 1).expand(3, -1, -1)

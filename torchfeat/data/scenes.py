@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -50,7 +51,7 @@ def read_coco(
         boxes = _boxes_by_image(content, category)
         if unknown := boxes.keys() - entries.keys():
             raise ValueError(f"there are boxes for the image {min(unknown)}, which is not among its images")
-        names = {number: entry["file_name"].replace("\\", "/") for number, entry in entries.items()}
+        names = {number: _on_disk(root, entry) for number, entry in entries.items()}
         sizes = {
             number: [float(entry.get(side) or 0) for side in ("height", "width")] for number, entry in entries.items()
         }
@@ -79,6 +80,14 @@ def read_coco(
     return scenes
 
 
+def _on_disk(root: Path, entry: dict[str, Any]) -> str:
+    """Return an image's name as its file has it. macOS stores accents apart from their letters, and others do not."""
+    if not isinstance(entry["file_name"], str) or not (name := entry["file_name"].replace("\\", "/")):
+        raise ValueError(f"image {entry['id']} has the file_name {entry['file_name']!r}")
+    spellings = (name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name))
+    return name if name.isascii() else next((each for each in spellings if (root / each).exists()), name)
+
+
 def _boxes_by_image(content: dict[str, Any], category: object) -> defaultdict[str, list[tuple[list[float], bool]]]:
     names = {str(each["id"]): str(each["name"]) for each in content.get("categories", [])}
     kinds = [str(each.get("category_id", "")) for each in content["annotations"]]
@@ -90,14 +99,13 @@ def _boxes_by_image(content: dict[str, Any], category: object) -> defaultdict[st
     boxes = defaultdict(list)
     for each, kind in zip(content["annotations"], kinds, strict=True):
         if kind in chosen:
-            left, top, width, height = map(float, each["bbox"])
+            place = f"a box of image {each['image_id']}"
+            left, top, width, height = (parse_number(str(value), "value", place) for value in each["bbox"])
             if min(width, height) == 0:  # A stray click in an annotation tool.
                 log.warning("passed over a box of image %s that has no area", each["image_id"])
                 continue
             if not (width > 0 and height > 0) or max(left + width, top + height) <= 1:
-                raise ValueError(
-                    f"a box of image {each['image_id']} is {each['bbox']}, not [x, y, width, height] in pixels"
-                )
+                raise ValueError(f"{place} is {each['bbox']}, not [x, y, width, height] in pixels")
             crowd = bool(int(each.get("iscrowd") or each.get("ignore") or 0))
             boxes[str(each["image_id"])].append(([left, top, left + width, top + height], crowd))
     return boxes

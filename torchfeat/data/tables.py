@@ -47,7 +47,8 @@ def read_rows(
         for ending in {name, name.rpartition("/")[2]}:
             by_ending[ending].append(index)
     listed, bases = set(), (root.absolute().as_posix(), root.resolve().as_posix())
-    for line, cells in _rows(file, is_header, columns):
+    _check_decimal_marks(rows := _rows(file, is_header, columns), file)
+    for line, cells in rows:
         place, name = f"line {line} of {file}", _relative(cells.pop("path"), bases)
         found = by_ending.get(name, [])
         found = [index for index in found if unicodedata.normalize("NFC", images[index].name) == name] or found
@@ -60,6 +61,18 @@ def read_rows(
         raise ValueError(f"{file} has no rows below its header")
     if others := [image.name for index, image in enumerate(images) if index not in listed]:
         log.warning("passed over %d images that %s does not list, such as %r", len(others), file.name, others[0])
+
+
+def _check_decimal_marks(rows: list[tuple[int, dict[str, str]]], file: Path) -> None:
+    """Refuse 1.200 in a table that also has 12,5, since there it may well mean 1200."""
+    numbers = [(line, cell) for line, row in rows for name, cell in row.items() if name in CORNERS or is_pose(name)]
+    if any("," in cell for _, cell in numbers):
+        for line, cell in numbers:
+            if re.fullmatch(r"[+-]?[1-9]\d{0,2}\.\d{3}", cell):
+                raise ValueError(
+                    f"line {line} of {file} gives {cell!r}, whose point may mark decimals or thousands, since other "
+                    "numbers have commas; write them all alike, without a mark for thousands"
+                )
 
 
 def _warn_of_lookalikes(labels: set[str], file: Path) -> None:

@@ -69,6 +69,7 @@ def running_job(command: Command) -> tuple[int, Command]:
 def _hydra(command: Command) -> Iterator[tuple[Any, list[str]]]:
     """Start Hydra, with the user's folder ahead of the built-in one. Yield it, and the overrides."""
     overrides = command.overrides()
+    _check_headers(command)
     try:
         with hydra.initialize_config_dir(str(catalog.BUILT_IN), version_base="1.3"):
             program: Any = GlobalHydra.instance().hydra
@@ -88,6 +89,15 @@ def _hydra(command: Command) -> Iterator[tuple[Any, list[str]]]:
         if not (match := re.match(r"Could not override '([^']+)'", str(error))):
             raise
         raise ValueError(_unknown_key(match[1], command)) from error
+
+
+def _check_headers(command: Command) -> None:
+    """Refuse an experiment of the user's whose settings Hydra would file under its name, where nothing reads them."""
+    for group, _, names in (each.lstrip("+").partition("=") for each in command.arguments):
+        for name in names.split(",") if group == "experiment" and command.folder else ():
+            file = Path(str(command.folder), group, f"{name}.yaml")
+            if file.is_file() and not re.match(r"\s*#\s*@package\b", file.read_text("utf-8-sig", "replace")):
+                raise ValueError(f"{file} must begin with the line '# @package _global_'")
 
 
 def _first_of(override: str, loader: ConfigLoader) -> str:

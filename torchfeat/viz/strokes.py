@@ -26,7 +26,7 @@ def by_cell(features: Tensor, descriptor: HOG | HOGCells, dilation: int = 1) -> 
     else:
         values = values[None, None, : descriptor.bins]
     values = values.permute(3, 0, 4, 1, 2).flatten(2, 3).flatten(0, 1)
-    steps = descriptor.block_stride if isinstance(descriptor, HOG) else descriptor.step
+    steps = descriptor.step or descriptor.cell_size
     for axis, (count, step, size) in enumerate(zip(features.shape[1:], steps, descriptor.cell_size, strict=True)):
         firsts = (torch.arange(count) * step * dilation + size // 2) // size
         cells = (firsts[:, None] + torch.arange(values.shape[axis] // count)).flatten()
