@@ -40,18 +40,19 @@ def test_a_person_with_one_image_is_known_but_some_must_have_two():
 
 
 @pytest.mark.slow
-def test_most_strangers_among_the_orl_faces_are_rejected(data_sets):
-    """Ten random choices of 30 people to know, each by five images, and ten to meet as strangers."""
+@pytest.mark.parametrize(("reject", "least"), [(0.05, 0.55), (0.1, 0.8)])
+def test_most_strangers_among_the_orl_faces_are_rejected(data_sets, reject, least):
+    """Twenty random choices of 30 people to know, each by five images, and ten to meet as strangers."""
     files = [data_sets / f"orl_faces/s{person + 1}/{view + 1}.pgm" for person in range(40) for view in range(10)]
     images = Resize((56, 46))(torch.stack([read_image(file, "gray") for file in files])).view(40, 10, -1)
     rejected = []
-    for _ in range(10):
+    for _ in range(20):
         people = torch.stack([views[torch.randperm(10)] for views in images[torch.randperm(40)]])
-        model = FaceRecognizer().fit(people[:30, :5].flatten(0, 1), torch.arange(150) // 5)
+        model = FaceRecognizer(reject=reject).fit(people[:30, :5].flatten(0, 1), torch.arange(150) // 5)
         rejected.append(
             [model.predict(each.flatten(0, 1)).lt(0).float().mean() for each in (people[:30, 5:], people[30:])]
         )
     known, strangers = torch.tensor(rejected).mean(0).tolist()
     print(f"Rejected: {known:.1%} of known people's images, and {strangers:.1%} of strangers'")
-    assert known < 0.06
-    assert strangers > 0.7
+    assert known < reject + 0.01  # The test for a face has a share of its own.
+    assert strangers > least

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from scipy.interpolate import CubicSpline
 from torch.testing import assert_close
 
+from tests.memory import largest_tensor
 from torchfeat import PCA, Flatten, ParametricEigenspace, Pipeline
 
 
@@ -106,3 +107,9 @@ def test_poses_that_differ_by_rounding_are_one(device, period):
     )
     between = (turns[:-1, None] + 0.2).to(device)
     assert_close(rounded.manifold(between), exact.manifold(between), atol=1e-4, rtol=0)
+
+
+def test_the_splines_of_many_objects_are_not_solved_all_at_once():
+    x, views = torch.rand(6 * 700, 2), torch.arange(6 * 700)
+    model = ParametricEigenspace(PCA(2))
+    assert largest_tensor(lambda: model.fit(x, views // 700, poses=views % 700)) < 6 * 700 * 700

@@ -16,7 +16,7 @@ from torchfeat.core.checks import check_bool, check_choice, check_float
 from torchfeat.core.chunks import map_chunks
 from torchfeat.core.classifier import Classifier
 from torchfeat.core.layout import to_float
-from torchfeat.core.numerics import linear
+from torchfeat.core.numerics import TINY, linear
 from torchfeat.core.streams import Stream
 from torchfeat.distances.pairing import squared_euclidean
 from torchfeat.distances.termwise import summed
@@ -226,7 +226,7 @@ class SVM(Classifier):
 
 def _or_one(spread: float) -> float:
     """Replace a spread whose inverse would overflow, as that of equal vectors does."""
-    return spread if spread > 1e-24 else 1.0
+    return spread if spread > TINY else 1.0
 
 
 def _product_with(matrix: Tensor) -> Gram:

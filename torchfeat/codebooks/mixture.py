@@ -16,7 +16,7 @@ from torchfeat.codebooks.kmeans import KMeans
 from torchfeat.core.checks import check_float, check_int, check_vectors
 from torchfeat.core.chunks import chunk_length, map_chunks
 from torchfeat.core.layout import from_rows, to_float
-from torchfeat.core.numerics import is_checkpoint, reduce_by
+from torchfeat.core.numerics import TINY, is_checkpoint, reduce_by
 from torchfeat.core.ranks import Ranks
 from torchfeat.core.streams import Stream
 from torchfeat.distances.search import smallest
@@ -199,6 +199,6 @@ def _maximize(sums: Tensor, floor: Tensor, means: Tensor, variances: Tensor) -> 
 def _resolution(rows: Tensor) -> Tensor:
     """Return the least variance `(D,)` that rounding lets a component have. A constant feature gets a typical one."""
     variance = rows[:4096].var(0, correction=0)
-    typical = torch.where(variance.mean() > 1e-24, variance.mean(), 1.0)
+    typical = torch.where(variance.mean() > TINY, variance.mean(), 1.0)
     eps = torch.finfo(rows.dtype).eps
     return 32 * eps * torch.where(variance > eps * typical, variance, typical / eps**0.5)

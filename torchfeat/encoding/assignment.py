@@ -11,16 +11,13 @@ from torchfeat.core.checks import check_float, check_int
 from torchfeat.core.chunks import chunk_length, map_chunks
 from torchfeat.core.fusion import recomputed
 from torchfeat.core.keypoints import Keypoints, weigh
-from torchfeat.core.numerics import linear, reduce_by
+from torchfeat.core.numerics import TINY, linear, reduce_by
 from torchfeat.core.streams import Stream
 from torchfeat.distances.search import search, squared_distances_to
 from torchfeat.encoding.encoder import Encoder
 from torchfeat.encoding.pyramid import SpatialPyramid
 
 _SHARPNESS_A_SPACING = 2.0
-
-_NO_SPACING = 1e-24
-"""Words that are nearer than this count as one. A sharpness that told them apart would overflow."""
 
 
 class Assignment(Encoder):
@@ -141,6 +138,6 @@ def default_sharpness(codebook: Codebook) -> Tensor:
     centers = codebook.embed(codebook.centers.detach())
     some = centers[:: -(-len(centers) // 1024)]
     spacings = (some - centers[search(some, centers, min(2, len(centers)))[:, -1]]).square().sum(1)
-    spacings = spacings[spacings > _NO_SPACING]
+    spacings = spacings[spacings > TINY]  # A sharpness that told nearer words apart would overflow.
     spacing = spacings.sort().values[len(spacings) // 2] if len(spacings) else centers.new_ones(())
     return _SHARPNESS_A_SPACING / spacing

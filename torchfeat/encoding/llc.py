@@ -13,7 +13,7 @@ from torchfeat.codebooks.codebook import Codebook
 from torchfeat.core.checks import check_float, check_int
 from torchfeat.core.chunks import map_chunks
 from torchfeat.core.fusion import recomputed
-from torchfeat.core.numerics import no_autocast, reduce_by
+from torchfeat.core.numerics import TINY, no_autocast, reduce_by
 from torchfeat.encoding.assignment import Assignment
 
 MAX_NEIGHBORS = 64
@@ -55,7 +55,7 @@ class LLC(Assignment):
             gram = (shifted @ shifted.mT).permute(1, 2, 0).contiguous()
         identity = torch.eye(words.shape[1], dtype=rows.dtype, device=rows.device)[:, :, None]
         trace = (gram * identity).sum((0, 1))
-        solution = _solve_for_ones(gram / torch.where(trace > 1e-24, trace, 1.0) + self.regularization * identity)
+        solution = _solve_for_ones(gram / torch.where(trace > TINY, trace, 1.0) + self.regularization * identity)
         return (solution / solution.sum(0)).T
 
     def _scatter(self, words: Tensor, weights: Tensor, tiles: Tensor, count: int, reduce: str) -> Tensor:

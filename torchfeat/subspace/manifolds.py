@@ -12,6 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from torchfeat.core.chunks import map_chunks
 from torchfeat.core.numerics import reduce_by, safe_sqrt
 
 _SEEDS_A_VIEW, _MOST_SEEDS, _STEPS = 4, 4096, 5
@@ -59,7 +60,14 @@ class Manifolds(NamedTuple):
         empty = poses.new_empty(0)
         manifolds = cls(frequencies, scales, bounds, empty, empty, empty, empty)
         manifolds = manifolds._replace(knots=manifolds._embed(poses)[0])
-        manifolds = manifolds._replace(weights=manifolds._solve(points, is_real, smoothing * step**3))
+
+        def weights(knots: Tensor, points: Tensor, is_real: Tensor) -> Tensor:
+            return manifolds._replace(knots=knots)._solve(points, is_real, smoothing * step**3)
+
+        solved = map_chunks(
+            weights, manifolds.knots, points, is_real, floats_each=manifolds.knots[0].numel() * max(sizes)
+        )
+        manifolds = manifolds._replace(weights=solved)
         seeds = manifolds._grid(intervals.tolist())
         pieces = [manifolds.at(piece) for piece in seeds.split(256, 1)]
         return manifolds._replace(seed_poses=seeds, seed_points=torch.cat(pieces, 1))

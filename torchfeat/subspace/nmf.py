@@ -94,7 +94,7 @@ def _solve(gram: Tensor, overlaps: Tensor) -> Tensor:
 
 
 def _checked(x: Tensor) -> Tensor:
-    if x.is_floating_point() and (least := x.min()) < 0:
+    if x.is_floating_point() and x.numel() and (least := x.min()) < 0:
         raise ValueError(
             f"NMF needs training data without negative values, got {least.item():.3g}; "
             "do not centre the data, or use PCA or ICA"

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from torchfeat.core.checks import check_float
+from torchfeat.core.numerics import TINY
 
 Periods = float | tuple[float | None, ...] | None
 """One for each parameter, or one for all. None is for a parameter that does not come round."""
@@ -51,7 +52,7 @@ def roll(unrolled: Tensor, periods: Periods) -> Tensor:
         value = next(columns)
         if period:
             sine = next(columns)
-            value = sine.atan2(value.where(value.square() + sine.square() > 1e-24, 1.0)) * (period / math.tau)
+            value = sine.atan2(value.where(value.square() + sine.square() > TINY, 1.0)) * (period / math.tau)
         poses.append(value)
     return wrap(torch.stack(poses, -1), periods)
 

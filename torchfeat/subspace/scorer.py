@@ -75,11 +75,12 @@ class EigenspaceScorer(Stage):
         return squares + (1 - prepared.square().sum(1)).relu() if self.normalize else squares
 
     def _fit(self, stream: Stream) -> None:
-        def vectors(x: Tensor) -> Tensor:
-            check_vectors(self, x)
-            return self._prepared(x)
-
-        windows = torch.cat([rows.clone() for rows in stream.map(vectors).rows()])
+        batches: list[Tensor] = []
+        for x, _, _ in stream:
+            check_vectors(self, x, batches[0].shape[1] if batches else None)
+            batches.append(self._prepared(x).clone())
+        windows = torch.cat(batches)
+        batches.clear()
         if len(windows) < 2:
             raise ValueError("an EigenspaceScorer needs at least two windows, to hold one out; got one")
 
