@@ -121,6 +121,13 @@ def test_the_smallest_size_that_an_error_names_works(case):
     assert stage(torch.rand(1, case.shape[0], *size)).isfinite().all()
 
 
+@cases_where(lambda _, case: case.shape == VECTORS and case.build(False).learns)
+def test_batches_of_two_lengths_are_named(case):
+    x, labels = case.training()
+    with pytest.raises(ValueError, match="expects 12 features"):
+        case.build(False).fit([(x, labels), (x[:, :7], labels)])
+
+
 CODEBOOKS = {
     "minibatch": KMeans,
     "lloyd": functools.partial(KMeans, algorithm="lloyd", init="random"),

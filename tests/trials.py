@@ -52,10 +52,18 @@ class Trial(NamedTuple):
         sized = case._replace(shape=self.shape)
         x, labels = sized.training()
         x, queries = DATA[self.training](x), DATA[self.queries](sized.inputs(3))
-        return self._typed(x[: self.samples]), labels[: self.samples], self._typed(queries)
+        return _typed(x[: self.samples], self.dtype), labels[: self.samples], _typed(queries, self.dtype)
 
-    def _typed(self, x):
-        return (x if self.dtype.is_floating_point else x.clamp(0, 1) * torch.iinfo(self.dtype).max).to(self.dtype)
+
+def _typed(x, dtype):
+    return (x if dtype.is_floating_point else x.clamp(0, 1) * torch.iinfo(dtype).max).to(dtype)
+
+
+@st.composite
+def images(draw):
+    """Draw two grey or colour images of any small size, kind and type."""
+    shape = draw(st.tuples(st.sampled_from([1, 3]), st.integers(1, 30), st.integers(1, 30)))
+    return _typed(DATA[draw(st.sampled_from(list(DATA)))](Case(None, shape).inputs(2)), draw(st.sampled_from(TYPES)))
 
 
 def arguments_of(case):
@@ -85,7 +93,7 @@ def trials(case):
         dtype=st.sampled_from(TYPES),
         training=st.sampled_from(list(DATA)),
         queries=st.sampled_from(list(DATA)),
-    )
+    ).filter(lambda trial: trial.training != "faint" or trial.queries in ("faint", "zero"))  # Whitening would overflow.
 
 
 def _values_like(value):
