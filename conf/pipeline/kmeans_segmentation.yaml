@@ -10,7 +10,7 @@ apply:
   then: ${segments}
 
 cues:
-  _target_: torchfeat.applications.PixelFeatures
+  _target_: torchfeat.PixelFeatures
   intensity: 1.0
   color: 1.5
   texture: 0.5

@@ -61,3 +61,5 @@ def test_bad_labels_are_refused():
             Moments().of_regions(labels)
     with pytest.raises(ValueError, match=r"\(C, 3, 3\), got \(1, 3, 4\)"):
         Moments().of_regions(torch.ones(3, 3, dtype=torch.bool), torch.rand(1, 3, 4))
+    with pytest.raises(ValueError, match="renumber"):
+        Moments().of_regions(torch.tensor([[2_000_000_000]]))

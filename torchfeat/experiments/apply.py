@@ -16,7 +16,6 @@ from torch import Tensor
 from torchfeat.applications import complete_scene
 from torchfeat.core.checks import check_int, check_seed
 from torchfeat.core.classifier import Classifier
-from torchfeat.core.files import write_atomically
 from torchfeat.core.fusion import expecting
 from torchfeat.core.pipeline import Pipeline
 from torchfeat.core.saving import save
@@ -144,14 +143,13 @@ def _write(results: Sequence[Result], name: str, picture: str | None, output: Ou
         for result in results
         for key, value in result.tensors.items()
     }
-    _write_file(f"{TENSORS}/{name}.safetensors", safetensors.torch.save(tensors), output)
+    output.write(f"{TENSORS}/{name}.safetensors", safetensors.torch.save(tensors))
     for number, result in enumerate(results, 1):
         for rank, image in enumerate(result.images, 1):
-            _write_file(f"{IMAGES}/{name}.{rank}.png", _png(image), output)
+            output.write(f"{IMAGES}/{name}.{rank}.png", _png(image))
         if picture:
-            with timing.spent("Drawing"):
-                file = f"{picture.removesuffix('.png')}_{number}_{_plain(result.name)}.png"
-                output.draw(file, result.draw, name, f"{number}. {result.name}")
+            file = f"{picture.removesuffix('.png')}_{number}_{_plain(result.name)}.png"
+            output.draw(file, result.draw, name, f"{number}. {result.name}")
 
 
 def _write_table(
@@ -159,15 +157,9 @@ def _write_table(
 ) -> int:
     """Write the rows of all images in their order, and return how many there are."""
     rows = [{"path": images[position].name, **row} for position in sorted(found) for row in found[position]]
-    (output.folder / TABLES).mkdir(exist_ok=True)
     output.write_rows(f"{TABLES}/{_plain(name)}.csv", ["path", *columns], (row.values() for row in rows))
     output.report.table(name, [{key: str(value) for key, value in row.items()} for row in rows])
     return len(rows)
-
-
-def _write_file(name: str, content: bytes, output: Output) -> None:
-    (output.folder / name).parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(output.folder / name, content)
 
 
 def _png(image: Tensor) -> bytes:
