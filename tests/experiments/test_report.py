@@ -14,9 +14,12 @@ from sklearn.metrics import confusion_matrix
 import torchfeat
 from tests.experiments.conftest import Report, decoded
 from torchfeat.data import read_image
+from torchfeat.data.dataset import ImageInMemory
+from torchfeat.detection.evaluation import by_overlap
+from torchfeat.detection.examples import Annotation
 from torchfeat.experiments import timing
 from torchfeat.experiments.cli import main
-from torchfeat.experiments.report import answers, pictures
+from torchfeat.experiments.report import answers, boxes, pictures
 from torchfeat.experiments.report.words import visual_words
 
 SMALL = "codebook.n_clusters=8"
@@ -80,7 +83,7 @@ def test_names_stay_text(program, stripes):
     (stripes / "across/0.png").rename(stripes / "down/<i>.png")
     (stripes / "across").rename(stripes / name)
     report = program(f"data.root={stripes}", "pipeline=hog", "size=32", "split.folds=2").report
-    assert name in report.sections["Confusion matrix"]
+    assert ("span", {"title": name}) in report.tags
     assert name in report.sections["HOG templates"]
     assert "down/<i>.png" in report.sections["Worst mistakes"]
     assert not any(tag == "b" or "onclick" in each for tag, each in report.tags)
@@ -105,6 +108,16 @@ def test_a_thousand_classes_and_a_million_answers_give_a_small_matrix():
         assert row[:-1] == [pairs[int(name), int(answer)] for answer in shown.answers[:-1]]
         assert sum(row) == 1000
         assert any(int(name) in pair for pair in pairs if pair[0] != pair[1])
+
+
+def test_false_alarms_and_misses_are_cut_from_their_image():
+    image = ImageInMemory("a", torch.arange(100, 200, dtype=torch.uint8).expand(1, 20, -1))
+    corners = [[left, 0, left + 10.0, 10] for left in range(0, 100, 20)]
+    found = {"boxes": torch.tensor(corners[:4]), "scores": torch.tensor([9, 1, 2, 8.0])}
+    truth = Annotation.of({"boxes": [corners[0], *corners[3:]], "iscrowd": [0, 1, 0]})
+    galleries = boxes.mistakes([(image, found, truth, by_overlap())])
+    lefts = [[decoded(each.source).getpixel((0, 0))[0] - 100 for each in gallery.pictures] for gallery in galleries]
+    assert lefts == [[40, 20], [80]]
 
 
 def test_a_word_is_shown_by_the_patches_that_it_describes():

@@ -18,13 +18,14 @@ from torchfeat.data.scenes import Scene
 from torchfeat.detection.evaluation import Curve, precision_recall
 from torchfeat.detection.examples import Annotation
 from torchfeat.detection.sliding_window import SlidingWindowDetector
-from torchfeat.experiments import datasets, timing
+from torchfeat.experiments import timing, trials
 from torchfeat.experiments.console import show_table
-from torchfeat.experiments.datasets import Trial
 from torchfeat.experiments.models import build_model, load_model
 from torchfeat.experiments.outputs import CONFIG, METRICS, MODEL, PICTURES, Output, pictured
 from torchfeat.experiments.reading import Reader
+from torchfeat.experiments.report import boxes
 from torchfeat.experiments.report.learned import show_model
+from torchfeat.experiments.trials import Trial
 
 DETECTIONS, CURVES, TEMPLATE = "detections.csv", "precision_recall", "template.png"
 _RESULTS = (CONFIG, DETECTIONS, METRICS, TEMPLATE, f"{CURVES}.csv", f"{CURVES}.png", PICTURES)
@@ -41,11 +42,11 @@ def train_detector(config: DictConfig, output: Output) -> dict[str, Any]:
     output.reserve((MODEL, *_RESULTS))
     reader, pictures = _reader(config), _pictures(config)
     check_seed(config.seed)
-    data = datasets.read_detection_data(config)
+    data = trials.read_detection_data(config)
     if config.pipeline.get("window", 0) is None:
         limit = config.detection.window_pixels
         most_pixels = math.inf if limit is None else check_int("detection.window_pixels", limit, low=16)
-        config.pipeline.window, margin = datasets.suitable_window(data.train, most_pixels)
+        config.pipeline.window, margin = trials.suitable_window(data.train, most_pixels)
         config.pipeline.margin = config.pipeline.margin or margin
     tested = sum(len(trial.scenes) for trial in data.tests.values())
     output.announce(f"Training on {len(data.train):,} images and testing on {tested:,}, on {reader.device}")
@@ -70,7 +71,7 @@ def detect(config: DictConfig, output: Output) -> dict[str, Any]:
         detector.threshold = check_float("detection.threshold", config.detection.threshold, low=-1e9)
     detector.to(reader.device)
     if (truth := config.data.test_boxes or config.data.boxes) is not None:
-        trial = Trial(datasets.annotated(config.data, truth, config.data.root), datasets.overlap_rule(config))
+        trial = Trial(trials.annotated(config.data, truth, config.data.root), trials.overlap_rule(config))
         output.begin(config)
         _show_detector(detector, [image for image, _ in trial.scenes], reader, output)
         return _test(detector, {"test": trial}, reader, output, pictures, {})
@@ -141,13 +142,14 @@ def _test(
     pictures: int,
     metrics: dict[str, Any],
 ) -> dict[str, Any]:
-    curves, results = {}, []
+    curves, results, rules = {}, [], []
     for name, trial in tests.items():
         chosen = copy.copy(detector)
         if trial.one_scale:
             chosen.min_scale = chosen.max_scale = 1.0
         found = _find(chosen, [image for image, _ in trial.scenes], reader, "Testing", weak=True)
         results += [(trial.scenes[index], _strong(each, detector)) for index, each in found.items()]
+        rules += [trial.rule] * len(found)
         curves[name], suffix = _curve(detector, trial, found), f"_{name}" if len(tests) > 1 else ""
         metrics |= {
             f"average_precision{suffix}": curves[name].average_precision,
@@ -162,6 +164,8 @@ def _test(
     ]
     output.write_rows(f"{CURVES}.csv", ("test", "score", "precision", "recall"), points)
     output.draw(f"{CURVES}.png", lambda: viz.precision_recall(curves), title="Precision and recall")
+    tested = [(it.image, each, _truth(detector, it), rule) for (it, each), rule in zip(results, rules, strict=True)]
+    output.report.add(boxes.mistakes, tested)
     _draw(detector, results, output, pictures)
     show_table(
         [
@@ -206,11 +210,11 @@ def _draw(
 ) -> None:
     """Draw up to `count` images, evenly spread."""
 
-    def boxes(scene: Scene, found: Detections) -> Any:
+    def picture(scene: Scene, found: Detections) -> Any:
         return viz.boxes(scene.image.read("rgb"), found, _truth(detector, scene).boxes)
 
     for index, name in pictured([scene.image.name for scene, _ in results], count).items():
-        output.draw(name, partial(boxes, *results[index]), results[index][0].image.name, "Detections")
+        output.draw(name, partial(picture, *results[index]), results[index][0].image.name, "Detections")
 
 
 def _pictures(config: DictConfig) -> int:
