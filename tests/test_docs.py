@@ -61,8 +61,10 @@ def home(tmp_path, monkeypatch):
         for number in range(10):
             pixels = 128 + 60 * np.sin(np.indices((72, 72))[axis] + number) + random.normal(0, 9, (72, 72))
             Image.fromarray(pixels.astype(np.uint8)).save(tmp_path / "scenes" / name / f"{number}.jpg")
-    for folder, name in {"new": "coast", "photos": "forest", "crops/pos": "coast", "crops/neg": "forest"}.items():
+    for folder, name in {"crops/pos": "coast", "crops/neg": "forest"}.items():
         shutil.copytree(tmp_path / "scenes" / name, tmp_path / folder)
+    for folder, name in {"new": "coast", "photos": "forest"}.items():
+        shutil.copytree(tmp_path / "scenes" / name, tmp_path / folder, ignore=shutil.ignore_patterns("[2-9].jpg"))
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.chdir(tmp_path)
     return tmp_path
