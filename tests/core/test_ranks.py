@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
 
 import torchfeat
 from tests.cases import CASES, whole_chain
-from torchfeat import LDA, PCA, KMeans, NearestNeighbors, Normalize
+from torchfeat import LDA, PCA, KMeans, NearestNeighbors, Normalize, TfIdf
 from torchfeat.core.ranks import Ranks
 from torchfeat.core.shards import Rows
 from torchfeat.core.statistics import sample
@@ -36,6 +36,7 @@ EXACT = {
     "lda": (LDA, data(500, 12)),
     "wide_lda": (LDA, data(20, 300)),
     "standardize": (lambda: Normalize("standardize"), data(50, 3)),
+    "tfidf": (TfIdf, (data(50, 3)[0].sub(100).relu(), data(50, 3)[1])),
 }
 
 
@@ -66,6 +67,8 @@ def work():
     results["every"] = {
         name: on_shards(case.build(False), *case.training()).state_dict() for name, case in CASES.items()
     }
+    dealt = CASES["anomaly"].training()[0][rank::3]
+    results["dealt"] = CASES["anomaly"].build(False).fit(dealt, distributed=True).threshold
     results["kmeans"] = on_shards(KMeans(20, max_samples=2000), x, labels).centers
     points = torch.tensor([[[0.0], [1.0]], [[10.0], [11.0]], [[0.0], [0.0]]])[rank][: 2 * (rank < 2)]
     results["two"] = KMeans(2).fit(points, distributed=True).centers.flatten().sort().values
@@ -128,6 +131,7 @@ def test_fits_over_uneven_and_empty_shards(launch):
     x, _ = data(3000, 8)
     together, alone = KMeans.from_centers(result["kmeans"]), KMeans(20, max_samples=2000).fit(x)
     assert together(x).amin(1).square().mean() < 1.02 * alone(x).amin(1).square().mean()
+    assert_close(result["dealt"], CASES["anomaly"].fitted().threshold)
     assert result["two"].tolist() == [0.5, 10.5]
     assert result["weighted"].tolist() == [0.25, 10.25]
     assert len(result["sample"].unique()) == 2000

@@ -44,3 +44,11 @@ def test_a_newcomers_mistakes_get_their_remedy():
         torchfeat.Histogram(kernel="hard")(channels_last)
     with pytest.raises(TypeError, match="wrap it in a DataLoader"):
         torchfeat.KMeans(2).fit(torch.utils.data.TensorDataset(channels_last))
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+@pytest.mark.parametrize("size", [(1, 1), (37, 500), (100, 33)])
+def test_a_large_photograph_shrinks_as_in_torch(layout, size):
+    images = torch.randint(256, (2, 3, 301, 203), dtype=torch.uint8).contiguous(memory_format=layout)
+    expected = torch.nn.functional.interpolate(images.double() / 255, size, mode="bilinear", antialias=True)
+    torch.testing.assert_close(torchfeat.Resize(size).double()(images), expected, atol=1e-12, rtol=0)

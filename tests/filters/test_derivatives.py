@@ -7,6 +7,7 @@ from scipy import ndimage
 from skimage import data
 from torch.testing import assert_close
 
+from tests.kernels import with_kernels
 from torchfeat import YC1C2, Chromaticity, GaussianDerivatives, Grayscale
 
 PHOTO = torch.from_numpy(data.astronaut()[100:160, 200:250]).permute(2, 0, 1)[None] / 255.0
@@ -68,3 +69,16 @@ def test_colour_spaces():
     assert_close(YC1C2()(gray), torch.cat([gray, 0 * gray, 0 * gray], 1))
     assert_close(Chromaticity()(PHOTO * 0.01), Chromaticity()(PHOTO))
     assert_close(Chromaticity()(PHOTO * 0), torch.full_like(PHOTO[:, :2], 1 / 3))
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("border", ["reflect", "symmetric", "replicate", "circular"])
+@pytest.mark.parametrize("size", [(1, 2), (23, 70)])
+def test_the_kernel_agrees_with_torch(threads, border, size):
+    stage = GaussianDerivatives(["smoothed", "dx", "dxy", "dyy"], [0.3, 1, 2], border=border)
+    images = torch.rand(3, 1, *size)
+    images[0] = 0.7
+    with with_kernels(threads):
+        result = stage(images)
+    assert_close(result, stage(images), atol=1e-6, rtol=0)
+    assert not result[0, 1].any()

@@ -5,6 +5,7 @@ import torch
 from skimage import data
 from torch.testing import assert_close
 
+from tests.kernels import with_kernels
 from torchfeat import BackProjection, Chromaticity, Histogram, Pipeline
 
 PHOTO = torch.from_numpy(data.astronaut()[::4, ::4]).permute(2, 0, 1)[None]
@@ -47,3 +48,15 @@ def test_masks_equal_labelled_pixels():
         BackProjection().fit(PHOTO, mask * 0)
     with pytest.raises(ValueError, match="channels of its training data"):
         by_pixel(PHOTO[:, :2])
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize(("kernel", "against"), [("hard", "background"), ("linear", None), ("linear", "image")])
+def test_the_kernel_reads_what_torch_does(threads, kernel, against):
+    histogram = Histogram([5, 3], (0.1, 0.9), kernel, outside="drop" if kernel == "hard" else "nearest")
+    finder, images = BackProjection(histogram, against).fit(torch.rand(2, 2, 9, 9) ** 2), torch.rand(3, 2, 50, 70)
+    images[0, 0, 3, 4] = 1 if against == "image" else torch.nan  # NaN has no bin in the image's own histogram.
+    for x in (images, images[1:2], (images[1:] * 255).byte()):
+        with with_kernels(threads):
+            found = finder(x)
+        torch.testing.assert_close(found, finder(x), equal_nan=True)

@@ -68,11 +68,12 @@ def in_parts(
     return out
 
 
-def empty(shape: tuple[int, ...], like: Tensor) -> Tensor:
-    """Return `like.new_empty(shape)`, in memory that is quick to fill."""
-    size = math.prod(shape) * like.itemsize
+def empty(shape: tuple[int, ...], like: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+    """Return `like.new_empty(shape, dtype=dtype)`, in memory that is quick to fill."""
+    dtype = dtype or like.dtype
+    size = math.prod(shape) * dtype.itemsize
     if size < _FRESH_BYTES or not like.is_cpu:
-        return like.new_empty(shape)
+        return like.new_empty(shape, dtype=dtype)
     # NumPy asks Linux for huge pages and torch does not, which makes the first write six times faster.
     memory = np.empty(size + 64, np.uint8)
-    return torch.from_numpy(memory[-memory.ctypes.data % 64 :][:size]).view(like.dtype).view(shape)
+    return torch.from_numpy(memory[-memory.ctypes.data % 64 :][:size]).view(dtype).view(shape)

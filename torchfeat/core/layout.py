@@ -4,6 +4,8 @@ import torch
 from torch import Tensor
 
 from torchfeat.core.checks import check_pixel_type
+from torchfeat.core.chunks import empty
+from torchfeat.core.fusion import is_transformed
 
 
 def to_float(x: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
@@ -11,7 +13,8 @@ def to_float(x: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
     if x.is_floating_point():
         return x.to(torch.promote_types(x.dtype, dtype))
     check_pixel_type(x)
-    return x.to(dtype).div_(torch.iinfo(x.dtype).max)
+    is_plain = not is_transformed(x) and x.is_contiguous()
+    return (empty(x.shape, x, dtype).copy_(x) if is_plain else x.to(dtype)).div_(torch.iinfo(x.dtype).max)
 
 
 def unscaled(x: Tensor, dtype: torch.dtype) -> tuple[Tensor, float]:
@@ -19,7 +22,9 @@ def unscaled(x: Tensor, dtype: torch.dtype) -> tuple[Tensor, float]:
 
     Fused functions take their pixels from here, since compiled code loads bytes eight times slower than this converts.
     """
-    return x.to(dtype), 1.0 if x.is_floating_point() else 1 / torch.iinfo(x.dtype).max
+    return x.to(dtype, memory_format=torch.contiguous_format), 1.0 if x.is_floating_point() else 1 / torch.iinfo(
+        x.dtype
+    ).max
 
 
 def to_rows(x: Tensor) -> Tensor:

@@ -1,15 +1,21 @@
 """Stages that change an input's shape."""
 
+import math
 from collections.abc import Sequence
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from torchfeat.core.checks import check_features, check_images, check_pair
+from torchfeat.core.fusion import constant, is_transformed, needs_gradient
 from torchfeat.core.layout import to_float
+from torchfeat.core.numerics import no_autocast
 from torchfeat.core.stage import Stage
 
 MAX_SIDE = 1 << 14
+
+_ROWS_A_PRODUCT = 8
 
 
 class Flatten(Stage):
@@ -42,10 +48,38 @@ class Resize(Stage):
 
     def forward(self, images: Tensor) -> Tensor:
         check_images(self, images)
-        pixels = to_float(images, self.working_type(images))
-        return resize(pixels, self.size).to(self.result_type(images))
+        return resize(images, self.size, self.working_type(images)).to(self.result_type(images))
 
 
-def resize(pixels: Tensor, size: tuple[int, int]) -> Tensor:
-    """Do what `Resize` does, to floating point pixels."""
-    return F.interpolate(pixels, size, mode="bilinear", antialias=True)
+def resize(images: Tensor, size: tuple[int, int], dtype: torch.dtype = torch.float32) -> Tensor:
+    """Do what `Resize` does, in at least the precision of `dtype`."""
+    is_plain = images.is_cpu and not is_transformed(images) and not needs_gradient([images])
+    if is_plain and images.shape[2] >= 3 * size[0] and images.numel() >= 1 << 18:
+        images = _fewer_rows(images, size[0], dtype)
+    return F.interpolate(to_float(images, dtype), size, mode="bilinear", antialias=True)
+
+
+def _fewer_rows(images: Tensor, count: int, dtype: torch.dtype) -> Tensor:
+    """Shrink the height by products with bands of rows, which is several times faster than torch's pass."""
+    channels_last = images.shape[1] > 1 and images.stride(1) == 1
+    lines = images.movedim(1, 3).flatten(2) if channels_last else images
+    parts = []
+    with no_autocast(images.device):
+        for start, weights in _row_weights(images.shape[2], count):
+            band = to_float(lines.narrow(-2, start, weights.shape[1]), dtype)
+            parts.append(weights.to(band).expand(*band.shape[:-2], -1, -1) @ band)
+    lines = torch.cat(parts, -2)
+    return lines.unflatten(2, (-1, images.shape[1])).movedim(3, 1) if channels_last else lines
+
+
+@constant
+def _row_weights(size: int, count: int) -> list[tuple[int, Tensor]]:
+    """Return for each run of new rows the first old row under it, and the tents that weigh those from there on."""
+    scale, runs = size / count, []
+    for middles in ((torch.arange(count, dtype=torch.float64, device="cpu") + 0.5) * scale - 0.5).split(
+        _ROWS_A_PRODUCT
+    ):
+        start, end = max(math.ceil(middles[0] - scale), 0), min(math.ceil(middles[-1] + scale), size)
+        tents = (scale - (torch.arange(start, end, device="cpu") - middles[:, None]).abs()).relu()
+        runs.append((start, tents / tents.sum(1, keepdim=True)))
+    return runs

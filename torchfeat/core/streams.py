@@ -99,6 +99,8 @@ class Stream:
                 continue
             if batch.x.ndim < 2:
                 raise ValueError(f"fit expects features on axis 1, got shape {tuple(batch.x.shape)}; add that axis")
+            if not batch.x.numel():
+                raise ValueError(f"fit expects samples that hold values, got shape {tuple(batch.x.shape)}")
             found = True
             yield to_float(to_rows(batch.x))
         if not found:
@@ -182,7 +184,7 @@ def _pair(x: Any, y: Any = None) -> tuple[Any, Tensor | None]:
             raise TypeError("labels must be numbers; replace each class name by its index") from None
         if y.shape[:1] != x.shape[:1]:
             raise ValueError(f"expected one label for each of {len(x)} samples, got labels of shape {tuple(y.shape)}")
-    return torch.as_tensor(x).detach(), y
+    return (x.detach() if isinstance(x, Tensor) else torch.from_numpy(np.require(x, requirements="CW"))), y
 
 
 def _checked(batches: Iterator[Batch]) -> Iterator[Batch]:

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from torchfeat.core.bands import map_bands
 from torchfeat.core.checks import check_bool, check_choice, check_float, check_images, check_int, check_pair
-from torchfeat.core.chunks import map_chunks
 from torchfeat.core.fusion import constant
 from torchfeat.core.layout import to_float, unscaled
 from torchfeat.core.stage import Stage
@@ -51,6 +51,10 @@ class Layout(NamedTuple):
             -spill, step, [[cell_weight(x, size, interpolate) for x in range(-spill, size + spill)]], size, least
         )
 
+    def count(self, size: int) -> int:
+        """Return the outputs along a side of `size` pixels."""
+        return (size - self.least) // self.step + 1
+
 
 def cell_weight(pixel: int, size: int, interpolate: bool) -> float:
     """Return the share that a cell of `size` pixels, beginning at 0, gets of a pixel's vote."""
@@ -61,6 +65,8 @@ class OrientedHistograms(Stage):
     """What `HOGCells` and `HOG` share: the options of gradients and votes, and the geometry of the map."""
 
     _layouts: tuple[Layout, Layout]
+    _neighbors = 0
+    """How many positions to each side enter the normalisation of one."""
 
     def __init__(
         self,
@@ -104,9 +110,6 @@ class OrientedHistograms(Stage):
         check_images(self, images, least=(max(down.least, 2), max(across.least, 2)))
         if self.color == "gray":
             check_gray_or_rgb(images)
-        counts = [
-            (size - side.least) // side.step + 1 for size, side in zip(images.shape[2:], self._layouts, strict=True)
-        ]
         # Differences of roots or logarithms are not exact, and a hard vote near an edge needs all their digits.
         dtype = self.working_type(images) if self.interpolate_angle or self.intensity == "linear" else torch.float64
         options: dict[str, Any] = {
@@ -120,11 +123,16 @@ class OrientedHistograms(Stage):
             chunk = to_gray(chunk, dtype) if self.color == "gray" and chunk.shape[1] > 1 else chunk
             values, unit = unscaled(to_float(chunk, dtype) if self.intensity == "log" else chunk, dtype)
             gain = math.sqrt(unit) if self.intensity == "sqrt" else unit
-            rows, columns = [_filled(count, gain, dtype, images.device) for count in counts]
+            sides = zip(chunk.shape[2:], self._layouts, strict=True)
+            rows, columns = [_filled(side.count(size), gain, dtype, images.device) for size, side in sides]
             return finish(pooled_votes(values, rows, columns, **options)).to(self.result_type(images))
 
         planes = 3 + images.shape[1] + self.bins * len(down.kernels) // down.step
-        return map_chunks(describe, images, floats_each=planes * images.shape[2] * images.shape[3])
+        around = 1 + len(self._blur_taps) // 2 + self._neighbors * down.step
+        reach = around - down.first, around + down.first + len(down.kernels[0])
+        return map_bands(
+            describe, images, floats_a_pixel=planes, reach=reach, step=down.step, rows=down.count(images.shape[2])
+        )
 
 
 class HOGCells(OrientedHistograms):

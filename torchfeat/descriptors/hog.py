@@ -111,7 +111,9 @@ class HOG(OrientedHistograms):
         self.vector = check_bool("vector", vector)
         if norm == "felzenszwalb" and not (signed and bins % 2 == 0 and self.block_size == (2, 2) and sigma is None):
             raise ValueError("the norm 'felzenszwalb' needs an even number of signed bins, block_size=2 and sigma=None")
-        self._cells = (1, 1) if norm == "felzenszwalb" else self.block_size
+        if norm == "felzenszwalb" and not interpolate_space:
+            raise ValueError("the norm 'felzenszwalb' needs interpolate_space=True, for its cells at the border")
+        self._cells, self._neighbors = ((1, 1), 1) if norm == "felzenszwalb" else (self.block_size, 0)
         self._layouts = self._layout(0), self._layout(1)
         self._epsilons = self._scaled_epsilons()
 

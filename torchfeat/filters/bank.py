@@ -11,6 +11,7 @@ from torchfeat.core.numerics import safe_sqrt
 from torchfeat.filters import correlation
 from torchfeat.filters.filter import Filter
 from torchfeat.filters.kernels import gabor_kernels, leung_malik, root_filter_set, schmid
+from torchfeat.filters.separable import factorize, in_two_passes
 
 MAX_KERNEL_SIDE = 513
 
@@ -104,10 +105,10 @@ class FilterBank(Filter):
         if self.standardize:
             pixels = pixels - pixels.mean((1, 2, 3), keepdim=True)
             pixels = pixels / (safe_sqrt(pixels.square().mean((1, 2, 3), keepdim=True)) + _FLAT)
+        finish = self._finish if self._response != "signed" or self._groups or self.contrast else None
         if self._factors:
-            responses = correlation.in_two_passes(pixels, self._factors, self.border, self.step, self._finish)
+            responses = in_two_passes(pixels, self._factors, self.border, self.step, finish)
         else:
-            finish = self._finish if self._response != "signed" or self._groups or self.contrast else None
             responses = correlation.in_tiles(
                 pixels, self.weight.to(pixels), self.border, self.step, finish, fft=self._fft
             )
@@ -131,7 +132,7 @@ class FilterBank(Filter):
 
     def _choose_method(self) -> None:
         may_separate = self.method in ("auto", "separable") and not self.trainable
-        factors = correlation.factorize(self.weight) if may_separate else None
+        factors = factorize(self.weight) if may_separate else None
         if self.method == "separable" and not factors:
             raise ValueError("method='separable' needs kernels of rank one that are not trainable; use 'auto'")
         count, height, width = self.weight.shape

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from torchfeat.core.fusion import materialize
+from torchfeat.core.fusion import constant, materialize
 
 BORDERS = ("reflect", "symmetric", "replicate", "circular", "zeros")
 """Before `a b c` these put `c b`, `b a`, `a a`, `b c` and `0 0`."""
@@ -18,6 +18,12 @@ def extend(x: Tensor, dim: int, before: int, after: int, border: str) -> Tensor:
     ends = torch.arange(-before, 0, device=x.device), torch.arange(after, device=x.device) + size
     start, end = (x.index_select(dim, _source(places, size, border)) for places in ends)
     return materialize(torch.cat([start, x, end], dim))
+
+
+@constant
+def sources(size: int, margin: int, border: str) -> Tensor:
+    """Return, on the CPU, the position that each place of an axis with a margin at both ends repeats."""
+    return _source(torch.arange(-margin, size + margin, device="cpu"), size, border)
 
 
 def _source(places: Tensor, size: int, border: str) -> Tensor:

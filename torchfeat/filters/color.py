@@ -1,12 +1,13 @@
 """Colour conversion."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
-from torchfeat.core.checks import check_float, check_images, check_list
-from torchfeat.core.layout import to_float
+from torchfeat.core.bands import map_bands
+from torchfeat.core.checks import check_float, check_images, check_list, check_pixel_type
+from torchfeat.core.layout import to_float, unscaled
 from torchfeat.core.stage import Stage
 
 _LUMA = (0.299, 0.587, 0.114)
@@ -28,11 +29,16 @@ def check_gray_or_rgb(images: Tensor) -> None:
 def to_gray(images: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
     """Turn grey or RGB images `(B, C, H, W)` into floating point luma `(B, 1, H, W)`."""
     check_gray_or_rgb(images)
-    pixels = to_float(images, dtype)
-    if pixels.shape[1] == 1:
-        return pixels
-    red, green, blue = pixels.split(1, 1)
-    return (red * _LUMA[0]).add(green, alpha=_LUMA[1]).add(blue, alpha=_LUMA[2])
+    if images.shape[1] == 1:
+        return to_float(images, dtype)
+
+    def luma(part: Tensor) -> Tensor:
+        values, unit = unscaled(part, torch.promote_types(part.dtype, dtype) if part.is_floating_point() else dtype)
+        (red, green, blue), (r, g, b) = values.split(1, 1), [weight * unit for weight in _LUMA]
+        return (red * r).add_(green, alpha=g).add_(blue, alpha=b)
+
+    check_pixel_type(images)
+    return map_bands(luma, images, floats_a_pixel=4)
 
 
 class Grayscale(Stage):
@@ -68,10 +74,13 @@ class YC1C2(Stage):
             raise ValueError(f"gains must be three numbers, for red, green and blue, got {gains!r}")
 
     def forward(self, images: Tensor) -> Tensor:
-        (red, green, blue), (r, g, b) = _rgb(self, images).unbind(1), self.gains
-        yellow = r * red + g * green
-        opponents = yellow + b * blue, 1.5 * (g * red - r * green), b / (r * r + g * g) * yellow - blue
-        return torch.stack(opponents, 1).to(self.result_type(images))
+        return _of_rgb(self, images, self._opponents)
+
+    def _opponents(self, pixels: Tensor) -> Tensor:
+        (red, green, blue), (r, g, b) = pixels.unbind(1), self.gains
+        yellow = (r * red).add_(green, alpha=g)
+        against_green = (1.5 * g * red).sub_(green, alpha=1.5 * r)
+        return torch.stack([yellow.add(blue, alpha=b), against_green, (b / (r * r + g * g) * yellow).sub_(blue)], 1)
 
 
 class Chromaticity(Stage):
@@ -83,14 +92,22 @@ class Chromaticity(Stage):
     """
 
     def forward(self, images: Tensor) -> Tensor:
-        pixels = _rgb(self, images).relu()
-        total = pixels.sum(1, keepdim=True)
-        shares = torch.where(total < _BLACK, 1 / 3, pixels[:, :2] / total.clamp(min=_BLACK))
-        return shares.to(self.result_type(images))
+        return _of_rgb(self, images, _shares)
 
 
-def _rgb(stage: Stage, images: Tensor) -> Tensor:
-    """Return floating point RGB. A grey image has three equal channels."""
+def _shares(pixels: Tensor) -> Tensor:
+    pixels = pixels.relu()
+    total = pixels.sum(1, keepdim=True)
+    is_black = (total < _BLACK).to(total.dtype)
+    return (is_black / 3).addcmul(pixels[:, :2], (1 - is_black) / total.clamp(min=_BLACK))
+
+
+def _of_rgb(stage: Stage, images: Tensor, convert: Callable[[Tensor], Tensor]) -> Tensor:
+    """Apply `convert` to floating point RGB. A grey image has three equal channels."""
     check_images(stage, images)
     check_gray_or_rgb(images)
-    return to_float(images, stage.working_type(images)).expand(-1, 3, -1, -1)
+
+    def of_part(part: Tensor) -> Tensor:
+        return convert(to_float(part, stage.working_type(part)).expand(-1, 3, -1, -1)).to(stage.result_type(part))
+
+    return map_bands(of_part, images, floats_a_pixel=12)

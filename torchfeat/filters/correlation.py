@@ -1,4 +1,4 @@
-"""Correlating images with a bank of kernels: directly, in two passes, or through the FFT, all with one result.
+"""Correlating images with a bank of kernels: directly, through the FFT, or as in `separable`, all with one result.
 
     out[k, y, x] = sum over i, j of kernels[k, i, j] * image[step * y + i - h // 2, step * x + j - w // 2]
 
@@ -13,17 +13,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torchfeat.core.chunks import chunk_length, empty, in_parts, map_chunks
-from torchfeat.core.fusion import fused, is_transformed, materialize, needs_gradient
+from torchfeat.core.chunks import chunk_length, empty, in_parts
+from torchfeat.core.fusion import is_transformed, needs_gradient
 from torchfeat.core.numerics import no_autocast
 from torchfeat.filters.borders import extend
 from torchfeat.filters.fourier import by_spectra, fast_length, spectra_of
-from torchfeat.filters.smoothing import Taps, smooth
 
 METHODS = ("direct", "separable", "fft")
-
-Factors = tuple[tuple[Taps, Taps], ...]
-"""For each kernel, the column and the row whose product it is."""
 
 Finish = Callable[[Tensor], Tensor]
 """A function of the responses `(B, C, K, H, W)` at each pixel, to `(B, D, H, W)`. It runs on pieces in cache."""
@@ -38,39 +34,6 @@ def fastest_method(count: int, height: int, width: int, step: int, *, separable:
     if separable:
         costs["separable"] = count * (0.3 + 0.03 * (height + width))
     return min(costs, key=costs.__getitem__)
-
-
-def factorize(kernels: Tensor) -> Factors | None:
-    """Return the factors of kernels `(K, h, w)`, if each has rank one within rounding."""
-    factors = []
-    for kernel in kernels.detach().cpu().double():
-        y, x = divmod(int(kernel.abs().argmax()), kernel.shape[1])
-        column, row = kernel[:, x], kernel[y] / (kernel[y, x] or 1)
-        if (column.outer(row) - kernel).abs().sum() > 2 * torch.finfo(kernels.dtype).eps * kernel.abs().sum():
-            return None
-        factors.append((tuple(column.tolist()), tuple(row.tolist())))
-    return tuple(factors)
-
-
-def in_two_passes(images: Tensor, factors: Factors, border: str, step: int, finish: Finish) -> Tensor:
-    """Correlate `(B, C, H, W)` with separable kernels."""
-
-    def of_chunk(chunk: Tensor) -> Tensor:
-        responses = _two_passes(chunk.flatten(0, 1), factors=factors, border=border)
-        return finish(responses.unflatten(0, chunk.shape[:2])[..., ::step, ::step])
-
-    return map_chunks(of_chunk, images, floats_each=(2 + 2 * len(factors)) * math.prod(list(images.shape[1:])))
-
-
-@fused(
-    "n h w -> n _ h w",
-    nanoseconds=lambda planes, factors, **_: 0.25 * planes.numel() * sum(map(len, sum(factors, ()))),
-    typical={"n": 3, "h": 9000, "w": 9600},
-)
-def _two_passes(planes: Tensor, *, factors: Factors, border: str) -> Tensor:
-    columns = {column: None for column, _ in factors}
-    down = {column: materialize(smooth(planes, column, -2, border)) for column in columns}
-    return torch.stack([smooth(down[column], row, -1, border) for column, row in factors], 1)
 
 
 def in_tiles(

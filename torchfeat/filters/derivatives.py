@@ -13,9 +13,10 @@ from torch import Tensor
 
 from torchfeat.core.checks import check_bool, check_choice, check_float, check_list
 from torchfeat.core.fusion import constant, fused, materialize
-from torchfeat.filters.correlation import Factors, fastest_method, in_tiles, in_two_passes
+from torchfeat.filters.correlation import fastest_method, in_tiles
 from torchfeat.filters.filter import Filter
 from torchfeat.filters.gradient import length, polar
+from torchfeat.filters.separable import Factors, in_two_passes
 from torchfeat.filters.smoothing import gaussian_taps
 
 MAX_SIGMA = 64
@@ -77,20 +78,18 @@ class GaussianDerivatives(Filter):
 
     def forward(self, images: Tensor) -> Tensor:
         pixels = self._pixels(images)
-        scales = []
+        scales, finish = [], self._finish if self.steer or self._jet != self.features else None
         for factors in self._factors:
             side = len(factors[0][0])
             if fastest_method(len(factors), side, side, self.step, separable=True) == "separable":
-                scales.append(in_two_passes(pixels, factors, self.border, self.step, self._finish))
+                scales.append(in_two_passes(pixels, factors, self.border, self.step, finish))
             else:
                 kernels = _kernels(factors, pixels.dtype, pixels.device)
-                scales.append(in_tiles(pixels, kernels, self.border, self.step, self._finish, fft=True))
+                scales.append(in_tiles(pixels, kernels, self.border, self.step, finish, fft=True))
         return (scales[0] if len(scales) == 1 else torch.cat(scales, 1)).to(self.result_type(images))
 
     def _finish(self, responses: Tensor) -> Tensor:
-        if self.steer or self._jet != self.features:
-            responses = _combined(responses, jet=self._jet, features=self.features, steer=self.steer)
-        return responses.flatten(1, 2)
+        return _combined(responses, jet=self._jet, features=self.features, steer=self.steer).flatten(1, 2)
 
 
 def _factors(jet: tuple[str, ...], sigma: float, normalize: bool) -> Factors:

@@ -69,8 +69,8 @@ def distance_transform(
     diagonal, soft = math.hypot(height, width), soft and maps.is_floating_point()
     fast = kernels(f"{__name__}_kernels", maps if soft else maps.detach(), nanoseconds=_NANOSECONDS * maps.numel())
     if fast and not (soft and (maps * (1 - maps)).abs().sum()):  # Soft maps of zeros and ones are masks too.
-        distances = empty(maps.shape, maps.new_empty(0, dtype=dtype))
-        sites = empty(maps.shape if with_sites else (0, 1, 1, 1), maps.new_empty(0, dtype=torch.int64))
+        distances = empty(maps.shape, maps, dtype)
+        sites = empty(maps.shape if with_sites else (0, 1, 1, 1), maps, torch.int64)
         masks = maps.bool().contiguous().view(torch.uint8)
         fast.to_sites(masks.flatten(0, 1), distances.flatten(0, 1), sites.flatten(0, 1))
         return distances, sites

@@ -10,8 +10,9 @@ import math
 import torch
 from torch import Tensor
 
+from torchfeat.core.bands import map_bands
 from torchfeat.core.checks import check_bool, check_float, check_images, check_tensor, name_of
-from torchfeat.core.chunks import map_chunks
+from torchfeat.core.chunks import empty, map_chunks
 from torchfeat.core.fusion import fused, kernels, materialize
 from torchfeat.core.stage import Stage
 from torchfeat.filters.borders import extend
@@ -62,14 +63,18 @@ class EdgeMap(Stage):
 
         limits = [max(limit**2 - _FLAT, _ROUNDING) for limit in (self.low, self.high)]
 
-        def of_chunk(chunk: Tensor) -> Tensor:
-            planes = to_gray(chunk, self.working_type(chunk))[:, 0]
+        def ridges(part: Tensor) -> Tensor:
+            planes = to_gray(part, self.working_type(part))[:, 0]
             if self.soft:
-                return _soft_ridges(planes, taps=self._taps, low=self.low, high=self.high)
-            return _follow(_ridges(planes.detach(), taps=self._taps), *limits)
+                return _soft_ridges(planes, taps=self._taps, low=self.low, high=self.high)[:, None]
+            return _ridges(planes, taps=self._taps)[:, None]
 
-        edges = map_chunks(of_chunk, images, floats_each=3 * images.shape[2] * images.shape[3])
-        return edges[:, None].to(self.result_type(images))
+        def of_chunk(chunk: Tensor) -> Tensor:
+            found = map_bands(ridges, chunk, floats_a_pixel=3, reach=(len(self._taps) // 2 + 2,) * 2)
+            return found if self.soft else _follow(found[:, 0], *limits)[:, None]
+
+        edges = map_chunks(of_chunk, images if self.soft else images.detach(), floats_each=3 * images.shape[2:].numel())
+        return edges.to(self.result_type(images))
 
 
 def check_edges(owner: object, edges: Tensor, *, one_channel: bool = True) -> None:
@@ -126,7 +131,7 @@ def _ridges(planes: Tensor, *, taps: Taps) -> Tensor:
 def _follow(ridges: Tensor, low: float, high: float) -> Tensor:
     """Keep the 8-connected pieces of `ridges > low` that hold a value above `high`."""
     if fast := kernels(f"{__name__}_kernels", ridges, nanoseconds=40 * ridges.numel()):
-        edges = torch.empty_like(ridges)
+        edges = empty(ridges.shape, ridges)
         fast.follow(ridges, ridges.new_tensor([low, high]), edges)
         return edges
     from kornia.contrib import connected_components_union_find

@@ -6,17 +6,33 @@ stalls at 2^24.
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from torchfeat.core.chunks import chunk_length, map_chunks
+from torchfeat.core.chunks import chunk_length, empty, map_chunks
 from torchfeat.core.fusion import expecting, kernels, recomputed
 from torchfeat.core.layout import to_float
 from torchfeat.histograms.axes import Axes, columns
 from torchfeat.histograms.places import KERNELS, wrap
+
+_LANES = 8
+"""Successive pixels often share a bin. In the kernel each counts in its own copy, and need not wait for the last."""
+
+
+class Rules(NamedTuple):
+    """How the CPU kernel finds the slots of values: among `knots`, among `edges`, or for bytes by `numbers` alone."""
+
+    axes: tuple[int, ...]
+    """(0, 1, ...) for a group. Its length is part of the type, so the kernel's loops over corners unroll."""
+    numbers: Tensor
+    """For each channel its bins, stride and start. With `knots`, whether it is circular follows. Without, what a value
+    outside adds to the slot follows, and the slope, intercept and binary places of a line from a byte, or from a place
+    among the `edges`, to its place."""
+    edges: Tensor | None = None
+    knots: Tensor | None = None
 
 
 class Binning:
@@ -27,11 +43,14 @@ class Binning:
         self.layout = columns(axes.bins, axes.circular, axes.group, limits.device)
         self.low, self.high = limits.to(dtype).split(1, 1)
         self._floats_a_sample = 6 * (len(axes.bins) + len(axes.bins) // axes.group * votes_each**axes.group)
+        self._has_kernel = True
         self._state: tuple[Tensor, ...] = ()
         """The tensors that `_votes` takes after the values, and may be differentiated in."""
 
     def count(self, values: Tensor, shifts: Tensor | None, weights: Tensor | None, size: int) -> Tensor:
         """Return the sums `(B, size)` of the votes, moved by `shifts` `(N,)` and times `weights` `(B, N)`."""
+        if fast := self._kernels(values, weights):
+            return self._count_by(fast, values, shifts, weights, size)
 
         def tally(piece: slice, values: Tensor, *others: Tensor) -> Tensor:
             slots, shares = self._votes(values, *others[len(others) - len(self._state) :])
@@ -49,6 +68,11 @@ class Binning:
 
     def read(self, values: Tensor, tables: Tensor) -> Tensor:
         """Return the mean `(B, N)` of the entries of `tables` `(B, slots)` for which each sample votes."""
+        if fast := self._kernels(values, tables):
+            distinct, found = tables[:1] if tables.stride(0) == 0 else tables, empty(values.shape[::2], tables)
+            entries = F.pad(distinct, (0, 1))[:, None, :, None]
+            self._by_kernel(fast, values, None, None, _parts(values), entries, found)
+            return found
 
         def of_images(values: Tensor, tables: Tensor) -> Tensor:
             def average(_: slice, values: Tensor, entries: Tensor, *state: Tensor) -> Tensor:
@@ -82,13 +106,36 @@ class Binning:
                 result = recomputed(of_piece, *parts, *whole)
             yield result
 
-    def _kernels(self, values: Tensor, weights: Tensor | None) -> tuple[Any, int]:
-        """Return the CPU kernels if this call should use them, and into how many parts they are to cut an image."""
-        tensors = [values, *self._state] if weights is None else [values, weights, *self._state]
+    def _kernels(self, values: Tensor, other: Tensor | None) -> Any:
+        """Return the CPU kernels if this call should use them."""
+        tensors = [values, *self._state] if other is None else [values, other, *self._state]
         work = 0.4 * self._floats_a_sample * values.shape[0] * values.shape[2]
-        fast = kernels(KERNELS, *tensors, nanoseconds=work)
-        return (fast, -(-torch.get_num_threads() // len(values))) if fast and values.numel() else (None, 1)
+        fast = kernels(KERNELS, *tensors, nanoseconds=work) if self._has_kernel else None
+        return fast if fast and values.numel() else None
+
+    def _count_by(self, fast: Any, values: Tensor, shifts: Tensor | None, weights: Tensor | None, size: int) -> Tensor:
+        is_hard = not self._state
+        lanes = _LANES if is_hard and 4 * _LANES * size < values.shape[2] else 1
+        dtype = torch.int32 if is_hard and weights is None and values.shape[2] < 2**31 else torch.float64
+        sums = values.new_zeros(len(values), _parts(values), size + 1, lanes, dtype=dtype)
+        self._by_kernel(fast, values, shifts, weights, sums.shape[1], sums, None)
+        return (sums.sum((1, 3)) if sums.shape[1] * lanes > 1 else sums.flatten(1))[:, :size].double()
+
+    def _by_kernel(
+        self, fast: Any, values: Tensor, shifts: Any, weights: Any, parts: int, sums: Tensor, found: Tensor | None
+    ) -> None:
+        values, rules = self._for_kernel(values)
+        fast.vote(values.contiguous(), *rules, shifts, weights, parts, sums, found)
+
+    def _for_kernel(self, values: Tensor) -> tuple[Tensor, Rules]:
+        """Return the values as the CPU kernel takes them, and its rules for them."""
+        raise NotImplementedError
 
     def _wrapped(self, values: Tensor, first: Tensor) -> Tensor:
         values, circular = to_float(values, self.dtype), self.layout.circular
         return wrap(values, first, self.high - self.low, circular) if any(self.axes.circular) else values
+
+
+def _parts(values: Tensor) -> int:
+    """Return into how many parts the kernel is to cut an image, so that each thread has one."""
+    return -(-torch.get_num_threads() // len(values))

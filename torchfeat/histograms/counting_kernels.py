@@ -1,4 +1,4 @@
-"""The CPU kernels behind `places.locate`, `Hard.count` and `Soft.count`.
+"""The CPU kernels behind `places.locate`, and behind `Binning.count` and `read` for hard and linear votes.
 
 They work on runs of values in simple loops, which vectorise. Only the counting itself takes one value at a time.
 Indices are unsigned, so that Numba does not wrap them.
@@ -11,9 +11,6 @@ import numpy as np
 from numpy import int32, uint64
 
 from torchfeat.core.fusion.handwritten import threaded
-
-LANES = 8
-"""Successive pixels often share a bin. Each counts in its own copy, so that it need not wait for the last."""
 
 _RUN = 2048
 
@@ -54,59 +51,96 @@ def _locate(values: np.ndarray, edges: np.ndarray, places: np.ndarray) -> None:
 
 
 @threaded()
-def count(
+def vote(
     threads: int,
     values: np.ndarray,
+    axes: Any,
+    numbers: np.ndarray,
     edges: Any,
-    rules: np.ndarray,
-    group: int,
+    knots: Any,
     shifts: Any,
     weights: Any,
+    parts: int,
     sums: np.ndarray,
+    found: Any,
 ) -> None:
-    """Add to `sums` `(B, parts, slots + 1, 1 or LANES)` the votes of each part of each image of `values` `(B, C, N)`.
+    """Add to `sums` `(B, parts, slots + 1, lanes)` the votes of each part of each image of `values` `(B, C, N)`.
 
-    A row of `rules` holds a channel's bins, stride and start, what a value outside adds to the slot, and the slope,
-    intercept and binary places of a line. That takes a byte to its place, or, for floats among `edges`, a place to
-    itself. `shifts` and `weights` may be None.
+    With `found` `(B, N)`, it reads `sums` instead, whose first two axes may then have length 1. `shifts`, `weights` and
+    `found` may be None. The four arguments after `values` are a `binning.Rules`.
     """
-    parts, length = sums.shape[1], values.shape[2]
-    for task in numba.prange(len(sums) * parts):
+    length = values.shape[2]
+    for task in numba.prange(len(values) * parts):
         image, part = divmod(np.int64(task), parts)
         span = length * part // parts, length * (part + 1) // parts
-        _count_part(values[image], edges, rules, group, shifts, weights, image, span, sums[image, part])
+        own = sums[image % len(sums), part % sums.shape[1]]
+        _vote(values[image], axes, numbers, edges, knots, shifts, weights, found, image, span, own)
 
 
 @numba.njit
-def _count_part(
+def _vote(
     values: np.ndarray,
+    axes: Any,
+    numbers: np.ndarray,
     edges: Any,
-    rules: np.ndarray,
-    group: int,
+    knots: Any,
     shifts: Any,
     weights: Any,
+    found: Any,
     image: int,
     span: Any,
     sums: np.ndarray,
 ) -> None:
-    places, buffer = np.empty(_RUN, int32), np.empty(_RUN, int32)
-    dropped, lanes, flat = int32(len(sums) - 1), int32(sums.shape[1]), sums.ravel()
-    for first in range(0, len(rules), group):
+    ends, onward = np.empty((len(axes), 2, _RUN), int32), np.empty((len(axes), _RUN), values.dtype)
+    for first in range(0, len(numbers), len(axes)):
         for start in range(span[0], span[1], _RUN):
-            end = min(start + _RUN, span[1])
-            slots = buffer[: end - start]
-            for index in range(len(slots)):
-                slots[index] = 0 if shifts is None else shifts[uint64(start + index)]
-            for channel in range(first, first + group):
-                if edges is None:
-                    _add_axis(values[channel, start:end], rules[channel], slots)
+            run = slice(start, min(start + _RUN, span[1]))
+            slots = np.zeros(run.stop - start, int32) if shifts is None else shifts[run].astype(int32)
+            shares = None if weights is None else weights[image, run]
+            means = None if found is None else found[image, run]
+            for axis, channel in enumerate(range(first, first + len(axes))):
+                if knots is not None:
+                    _between(values[channel, run], knots[channel], numbers[channel], ends[axis], onward[axis])
+                elif edges is not None:
+                    _locate(values[channel, run], edges[channel], ends[0, 0])
+                    _add_axis(ends[0, 0], numbers[channel], slots)
                 else:
-                    _locate(values[channel, start:end], edges[channel], places)
-                    _add_axis(places, rules[channel], slots)
-            for index in range(len(slots)):
-                slots[index] = min(slots[index], dropped) * lanes + (index & (lanes - 1))
-            for index in range(len(slots)):
-                flat[np.uint32(slots[index])] += 1 if weights is None else weights[image, uint64(start + index)]
+                    _add_axis(values[channel, run], numbers[channel], slots)
+            if knots is None:
+                _at_slots(slots, shares, sums, means)
+            else:
+                _at_corners(axes, slots, ends, onward, shares, sums.ravel(), means)
+
+
+@numba.njit
+def _at_slots(slots: np.ndarray, weights: Any, sums: np.ndarray, found: Any) -> None:
+    dropped, lanes, flat = int32(len(sums) - 1), int32(sums.shape[1]), sums.ravel()
+    for index in range(len(slots)):
+        slots[index] = min(slots[index], dropped) * lanes + (index & (lanes - 1))
+    for index in range(len(slots)):
+        if found is None:
+            flat[np.uint32(slots[index])] += 1 if weights is None else weights[index]
+        else:
+            found[index] = flat[np.uint32(slots[index])]
+
+
+@numba.njit
+def _at_corners(
+    axes: Any, slots: np.ndarray, ends: np.ndarray, onward: np.ndarray, weights: Any, sums: np.ndarray, found: Any
+) -> None:
+    for index in range(uint64(len(slots))):
+        mean = 0.0
+        for corner in range(1 << len(axes)):
+            slot, share = slots[index], 1.0 if weights is None else weights[index]
+            for axis in range(len(axes)):
+                slot += ends[axis, (corner >> axis) & 1, index]
+                share *= onward[axis, index] if (corner >> axis) & 1 else 1 - onward[axis, index]
+            if found is None:
+                sums[uint64(slot)] += share
+            else:
+                mean += sums[uint64(slot)] * share
+        if found is not None:
+            found[index] = mean
 
 
 @numba.njit
@@ -116,59 +150,6 @@ def _add_axis(codes: np.ndarray, rule: np.ndarray, slots: np.ndarray) -> None:
         place = int32(int32(int32(codes[index] * slope + intercept) >> (point & 31)) - 1)
         nearest = min(max(place, int32(0)), int32(bins - 1))
         slots[index] += nearest * stride + start + (0 if nearest == place else outside)
-
-
-@threaded()
-def share(
-    threads: int,
-    values: np.ndarray,
-    knots: np.ndarray,
-    rules: np.ndarray,
-    axes: Any,
-    shifts: Any,
-    weights: Any,
-    sums: np.ndarray,
-) -> None:
-    """Do what `count` does for linear votes between `knots`, into `sums` `(B, parts, slots)`.
-
-    A row of `rules` holds a channel's bins, stride and start, and whether it is circular. `axes` is (0, 1, ...) for a
-    group. Its length is part of the type, so the loops over corners unroll.
-    """
-    parts, length = sums.shape[1], values.shape[2]
-    for task in numba.prange(len(sums) * parts):
-        image, part = divmod(np.int64(task), parts)
-        span = length * part // parts, length * (part + 1) // parts
-        _share_part(values[image], knots, rules, axes, shifts, weights, image, span, sums[image, part])
-
-
-@numba.njit
-def _share_part(
-    values: np.ndarray,
-    knots: np.ndarray,
-    rules: np.ndarray,
-    axes: Any,
-    shifts: Any,
-    weights: Any,
-    image: int,
-    span: Any,
-    sums: np.ndarray,
-) -> None:
-    ends, onward = np.empty((len(axes), 2, _RUN), int32), np.empty((len(axes), _RUN), values.dtype)
-    for first in range(0, len(rules), len(axes)):
-        for start in range(span[0], span[1], _RUN):
-            end = min(start + _RUN, span[1])
-            for axis in axes:
-                _between(
-                    values[first + axis, start:end], knots[first + axis], rules[first + axis], ends[axis], onward[axis]
-                )
-            for index in range(uint64(end - start)):
-                for corner in range(1 << len(axes)):
-                    slot = 0 if shifts is None else shifts[uint64(start) + index]
-                    vote = 1.0 if weights is None else weights[image, uint64(start) + index]
-                    for axis in range(len(axes)):
-                        slot += ends[axis, (corner >> axis) & 1, index]
-                        vote *= onward[axis, index] if (corner >> axis) & 1 else 1 - onward[axis, index]
-                    sums[uint64(slot)] += vote
 
 
 @numba.njit(error_model="numpy")

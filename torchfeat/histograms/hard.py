@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from torchfeat.histograms.axes import MAX_SLOTS, Axes, Columns
-from torchfeat.histograms.binning import Binning
+from torchfeat.histograms.binning import Binning, Rules
 from torchfeat.histograms.places import locate, look_up
 
 _POINT = 20
@@ -26,33 +26,25 @@ class Hard(Binning):
         self._slots_of_bytes = self._slots_at(locate(self._wrapped(ramp, self.low), self._edges)[0])
 
     def count(self, values: Tensor, shifts: Tensor | None, weights: Tensor | None, size: int) -> Tensor:
-        values = values.detach()
-        fast, parts = self._kernels(values, weights)
-        if fast:
-            lanes = fast.LANES if 4 * fast.LANES * size < values.shape[2] else 1
-            dtype = torch.int32 if weights is None and values.shape[2] < 2**31 else torch.float64
-            sums = torch.zeros(len(values), parts, size + 1, lanes, dtype=dtype)
-            inputs: tuple[Tensor | None, ...]
-            if values.dtype == torch.uint8 and self._byte_rules is not None:
-                inputs = values.contiguous(), None, self._byte_rules
-            else:
-                inputs = self._wrapped(values, self.low).contiguous(), self._edges, self._rules(1, 0, 0)
-            fast.count(*inputs, self.axes.group, shifts, weights, sums)
-            sums = sums.sum((1, 3))[:, :size].double()
-        else:
-            sums = super().count(values, shifts, weights, size)
+        sums = super().count(values.detach(), shifts, weights, size)
         return sums * _poison(values, (1, 2))[:, 0] if values.is_floating_point() and values.shape[2] else sums
 
     def read(self, values: Tensor, tables: Tensor) -> Tensor:
-        return super().read(values.detach(), tables)
+        found = super().read(values.detach(), tables)
+        return found * _poison(values, (1,))[:, 0] if values.is_floating_point() else found
+
+    def _for_kernel(self, values: Tensor) -> tuple[Tensor, Rules]:
+        axes = tuple(range(self.axes.group))
+        if values.dtype == torch.uint8 and self._byte_rules is not None:
+            return values, Rules(axes, self._byte_rules)
+        return self._wrapped(values, self.low), Rules(axes, self._float_rules, edges=self._edges)
 
     def _votes(self, values: Tensor, *state: Tensor) -> tuple[Tensor, Tensor]:
         if values.dtype == torch.uint8:
-            parts, shares = look_up(self._slots_of_bytes, values.long()), torch.ones(1, device=values.device)
+            parts = look_up(self._slots_of_bytes, values.long())
         else:
-            values = self._wrapped(values, self.low)
-            parts, shares = look_up(self._slots, locate(values, self._edges)), _poison(values, (1,))[:, None]
-        return parts.unflatten(1, (-1, self.axes.group)).sum(2, keepdim=True), shares
+            parts = look_up(self._slots, locate(self._wrapped(values, self.low), self._edges))
+        return parts.unflatten(1, (-1, self.axes.group)).sum(2, keepdim=True), torch.ones(1, device=values.device)
 
     def _slots_at(self, places: Tensor) -> Tensor:
         """Return each channel's part of the slot, for values that have reached this many of its edges."""
@@ -62,6 +54,10 @@ class Hard(Binning):
     def _rules(self, *line: Tensor | int) -> Tensor:
         numbers = self.layout.bins, self.layout.stride, self.layout.start, self._outside, *map(torch.as_tensor, line)
         return torch.cat(torch.broadcast_tensors(*numbers), 1).int()
+
+    @functools.cached_property
+    def _float_rules(self) -> Tensor:
+        return self._rules(1, 0, 0)
 
     @functools.cached_property
     def _byte_rules(self) -> Tensor | None:
@@ -87,4 +83,4 @@ def _edges(limits: Tensor, layout: Columns, most: int, dtype: torch.dtype) -> Te
 
 def _poison(values: Tensor, dims: tuple[int, ...]) -> Tensor:
     """Return NaN where there is one along `dims`, and 1 elsewhere."""
-    return torch.where(values.detach().amax(dims, keepdim=True).isnan(), torch.nan, 1.0)
+    return values.detach().amax(dims, keepdim=True).clamp(1, 1)

@@ -6,7 +6,7 @@ from torch import Tensor
 from torchfeat.core.fusion import fused
 from torchfeat.core.layout import to_float
 from torchfeat.histograms.axes import Axes, Columns
-from torchfeat.histograms.binning import Binning
+from torchfeat.histograms.binning import Binning, Rules
 from torchfeat.histograms.places import locate, look_up
 
 
@@ -24,19 +24,14 @@ class Soft(Binning):
         reach: int,
     ) -> None:
         super().__init__(axes, limits, dtype, drop, 2 * reach)
-        self._widths, self._reach = widths, reach
+        self._widths, self._reach, self._has_kernel = widths, reach, widths is None and not drop
         knots = _knots_of(centers.to(dtype), self.high - self.low, self.layout)
         self._state = (knots, widths) if isinstance(widths, Tensor) else (knots,)
 
-    def count(self, values: Tensor, shifts: Tensor | None, weights: Tensor | None, size: int) -> Tensor:
-        fast, parts = self._kernels(values, weights) if self._widths is None and not self.drop else (None, 1)
-        if not fast:
-            return super().count(values, shifts, weights, size)
+    def _for_kernel(self, values: Tensor) -> tuple[Tensor, Rules]:
         (knots,), layout = self._state, self.layout
-        rules = torch.cat([layout.bins, layout.stride, layout.start, layout.circular], 1)
-        sums, axes = torch.zeros(len(values), parts, size, dtype=torch.float64), tuple(range(self.axes.group))
-        fast.share(self._wrapped(values, knots[:, :1]).contiguous(), knots, rules, axes, shifts, weights, sums)
-        return sums.sum(1)
+        numbers = torch.cat([layout.bins, layout.stride, layout.start, layout.circular], 1)
+        return self._wrapped(values, knots[:, :1]), Rules(tuple(range(self.axes.group)), numbers, knots=knots)
 
     def overshoot(self, values: Tensor) -> Tensor:
         """Return how far `(B, 2 C, N)` values lie below and above the outermost centres, as a share of the range."""
