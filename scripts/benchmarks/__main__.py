@@ -5,8 +5,8 @@ import sys
 
 import torch
 
-from benchmarks import applications, encodings, floors, gradients, histograms, program, shapes, subspace, words
-from benchmarks.harness import Row
+from benchmarks import applications, encodings, gpu, gradients, histograms, program, shapes, subspace, words
+from benchmarks.harness import Row, duration
 
 CASES = {
     case.__name__: case
@@ -18,7 +18,7 @@ CASES = {
         *applications.CASES,
         *subspace.CASES,
         *encodings.CASES,
-        *(floors.floors, floors.fused_search, floors.flash_kmeans, floors.large_pca),
+        *(gpu.fused_search, gpu.flash_kmeans, gpu.large_pca),
     )
 }
 
@@ -46,12 +46,8 @@ def main() -> int:
 
 
 def _line(row: Row) -> str:
-    theirs = [_duration(row.theirs), f"{row.theirs / row.ours:.2f}"] if row.theirs else ["", ""]
-    return f"| {' | '.join([row.work, _duration(row.ours), row.peer, *theirs, row.remark])} |"
-
-
-def _duration(seconds: float) -> str:
-    return f"{seconds:.3g} s" if seconds >= 0.9995 else f"{seconds * 1000:.3g} ms"
+    theirs = [duration(row.theirs), f"{row.theirs / row.ours:.2f}"] if row.theirs else ["", ""]
+    return f"| {' | '.join([row.work, duration(row.ours), row.peer, *theirs, row.remark])} |"
 
 
 sys.exit(main())

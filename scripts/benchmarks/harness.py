@@ -51,6 +51,11 @@ def _in_a_loop(call: Callable[[], Any], count: int) -> float:
     return statistics.median(seconds(call) for _ in range(count))
 
 
+def duration(seconds: float) -> str:
+    """Word a time in three digits."""
+    return f"{seconds:.3g} s" if seconds >= 0.9995 else f"{seconds * 1000:.3g} ms"
+
+
 def on_all_cores(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
     """Drive a peer that takes one image at a time from a thread on each core."""
     cores = os.cpu_count() or 1
