@@ -28,6 +28,10 @@ TASKS = {
 }
 
 
+def turned_by_xmp(image, file):
+    image.transpose(Image.Transpose.ROTATE_90).save(file, "JPEG", quality=95, xmp=b'<x tiff:Orientation="6"/>')
+
+
 def turned(image, file):
     (exif := Image.Exif())[0x0112] = 6
     image.transpose(Image.Transpose.ROTATE_90).save(file, "PNG", exif=exif)
@@ -126,15 +130,15 @@ def test_a_model_that_cannot_be_trusted_is_refused(program, files, task):
         assert message in program.error(f"data.root={ROOT}", *TASKS[task][0], "model=other")
 
 
-@pytest.mark.parametrize("form", [lambda image, file: image.save(file, "JPEG", quality=95), *FORMS[-3:]])
+@pytest.mark.parametrize("form", [turned_by_xmp, *FORMS[-3:]])
 def test_an_image_is_shrunk_as_resize_would(tmp_path, form):
     y, x = np.indices((400, 250))
     form(Image.fromarray((128 + 50 * np.sin(y / 30) + 50 * np.cos(x / 20)).astype(np.uint8)), tmp_path / "a")
     (image,) = read_images(tmp_path)
     small = shrunk(image, 48)
-    assert small.size == (48, 30)
+    assert small.read("gray").shape == (1, 48, 30)
     difference = (
-        torchfeat.Flatten()(small.read("rgb")[None]) - torchfeat.Resize(small.size)(image.read("rgb")[None]).flatten()
+        torchfeat.Flatten()(small.read("rgb")[None]) - torchfeat.Resize((48, 30))(image.read("rgb")[None]).flatten()
     )
     assert difference.abs().max() < 0.03
 

@@ -37,14 +37,8 @@ def test_ranks_fit_and_finetune_the_model_of_one_process(program, torchrun, stri
     result = torchrun(*arguments)
     assert result.returncode == 0, result.stderr
     assert result.stdout.count("Accuracy") == result.stderr.count("The results are in") == 1
-    assert sorted(file.name for file in program.output.iterdir()) == [
-        ".torchfeat",
-        "config.yaml",
-        "metrics.json",
-        "model.safetensors",
-        "predictions.csv",
-        "report.html",
-    ]
+    assert not (program.output / "earlier").exists()
+    assert "torchrun --nproc-per-node=2 -m torchfeat device=cpu" in program.report.command
     model, rows = torchfeat.load(program.output / "model.safetensors"), program.table()
     alone = torchfeat.load(program(*arguments).output / "model.safetensors")
     assert_close(model.reduce.state_dict(), alone.reduce.state_dict(), atol=1e-4, rtol=1e-3)

@@ -18,7 +18,7 @@ from torchfeat.data.images import COLORS, UnreadableImageError
 
 T = TypeVar("T")
 
-_PIXELS_A_CORE, _PIXELS_A_GPU, _BATCHES_A_ROUND = 1 << 19, 1 << 24, 16
+_PIXELS_A_CORE, _PIXELS_A_GPU, _PIXELS_A_ROUND, _MOST_THREADS = 1 << 19, 1 << 24, 1 << 25, 16
 
 
 class ImageBatches:
@@ -57,8 +57,11 @@ class ImageBatches:
         self._shards = check_int("the count of shards", shard[1])
         for index in range(check_int("the index of a shard", shard[0], 0, self._shards - 1), len(images), self._shards):
             by_size[images[index].size].append(index)
-        pixels = _PIXELS_A_CORE * min(torch.get_num_threads(), 16) if self._device.type == "cpu" else _PIXELS_A_GPU
-        self._pixels_a_round = _BATCHES_A_ROUND * pixels
+        pixels = (
+            _PIXELS_A_CORE * min(torch.get_num_threads(), _MOST_THREADS)
+            if self._device.type == "cpu"
+            else _PIXELS_A_GPU
+        )
         self._plan: list[list[int]] = []
         for (height, width), indices in by_size.items():
             length = min(check_int("batch_size", batch_size), max(1, pixels // (height * width)))
@@ -68,7 +71,7 @@ class ImageBatches:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         # Where torch has every core, a decoder that takes one stalls the rest. Taking turns is a quarter faster.
         overlap = self._device.type != "cpu" or torch.get_num_threads() < cores
-        pool, done = ThreadPoolExecutor(threads := min(cores, _BATCHES_A_ROUND)), 0
+        pool, done = ThreadPoolExecutor(threads := min(cores, _MOST_THREADS)), 0
         rounds = (pool.map(self._load, batches) for batches in self._rounds(threads))
         try:
             for batches in _one_ahead(rounds) if overlap else map(list, rounds):
@@ -81,13 +84,13 @@ class ImageBatches:
             pool.shutdown(cancel_futures=True)
 
     def _rounds(self, threads: int) -> Iterator[list[list[int]]]:
-        """Yield the batches to decode at once: fewer if their images are huge, but one for each thread."""
+        """Yield the batches to decode at once: one or more for each thread, and so many that all end together."""
         batches: list[list[int]] = []
         pixels = 0
         for batch in self._plan:
             batches.append(batch)
             pixels += len(batch) * math.prod(self.dataset[batch[0]].size)
-            if len(batches) == _BATCHES_A_ROUND or (len(batches) >= threads and pixels > self._pixels_a_round):
+            if len(batches) >= threads and pixels >= _PIXELS_A_ROUND:
                 yield batches
                 batches, pixels = [], 0
         if batches:

@@ -109,8 +109,8 @@ def _opened(path: Path) -> Iterator[ImageFile.ImageFile]:
 def _decode(path: Path, color: str, size: tuple[int, int] | None = None) -> Tensor:
     with _opened(path) as image:
         if size:  # A JPEG can be decoded at a half, a quarter or an eighth of its size, which is much faster.
-            longer, shorter = 2 * max(size), 2 * min(size)  # The last step is left to a better filter.
-            image.draft(None, (longer, shorter) if image.width > image.height else (shorter, longer))
+            height, width = _oriented(size, image.height, image.width)
+            image.draft(None, (2 * width, 2 * height))  # The last step is left to a better filter.
         if white := _deep_color_scale(image):
             pixels = _deep_color(path, white)
         elif image.mode.startswith(("I", "F")):
@@ -121,9 +121,17 @@ def _decode(path: Path, color: str, size: tuple[int, int] | None = None) -> Tens
             flat = _over_white(_upright(image)) if image.has_transparency_data else _upright(image)
             mode = "L" if color == "gray" else "RGB"
             flat = flat if flat.mode == mode else flat.convert(mode)
-            return _channels_first(flat.resize(size[::-1], Image.Resampling.BILINEAR) if size else flat, np.uint8)
-    pixels = resize(pixels[None], size)[0] if size else pixels
+            if size:
+                flat = flat.resize(_oriented(size, flat.width, flat.height), Image.Resampling.BILINEAR)
+            return _channels_first(flat, np.uint8)
+    if size:
+        pixels = resize(pixels[None], _oriented(size, pixels.shape[1], pixels.shape[2]))[0]
     return to_gray(pixels[None])[0] if color == "gray" else pixels.expand(3, -1, -1).contiguous()
+
+
+def _oriented(size: tuple[int, int], first: int, second: int) -> tuple[int, int]:
+    """Put the longer of two sides where an image has it, which its rotation may have changed."""
+    return (max(size), min(size)) if first > second else (min(size), max(size))
 
 
 def _upright(image: Image.Image) -> Image.Image:
