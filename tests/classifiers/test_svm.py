@@ -6,7 +6,10 @@ from sklearn.metrics import pairwise
 from sklearn.model_selection import StratifiedKFold, cross_val_score
 from torch.testing import assert_close
 
+import torchfeat
+from tests.kernels import with_kernels
 from torchfeat import SVM
+from torchfeat.classifiers import dual, dual_kernels, pairs
 from torchfeat.classifiers.svm import MAX_KERNEL_SAMPLES
 
 DIGITS, LABELS = (torch.from_numpy(each) for each in datasets.load_digits(return_X_y=True))
@@ -111,3 +114,24 @@ def test_from_weights_gives_the_scores_of_scikit_learn(classes):
 def test_mistakes_are_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize(("kernel", "classes", "threads"), [("rbf", 4, 2), ("additive_chi2", 3, 1), ("rbf", 2, 1)])
+def test_the_cpu_kernel_reaches_newtons_solution(kernel, classes, threads, monkeypatch):
+    labels = torch.randint(classes, (90,))
+    x = torch.rand(90, 5).double() + torch.eye(5)[labels] / 2
+    svm = SVM(kernel, class_weight={1: 3.0}, tol=1e-12)
+    expected = svm.fit(x, labels)(x)
+    monkeypatch.setattr(dual, "kernels", lambda *_, **__: dual_kernels)
+    monkeypatch.setattr(pairs, "squared_hinge", None)
+    monkeypatch.setattr(SVM, "_against_the_rest", None)
+    with with_kernels(threads), torchfeat.fusion("off"):
+        torch.testing.assert_close(svm.fit(x, labels)(x), expected, atol=1e-5, rtol=0)
+
+
+def test_newton_takes_over_where_the_cpu_kernel_gives_up():
+    x, labels = torch.rand(60, 1).double(), torch.arange(60) % 2
+    svm = SVM("rbf", 1e6, gamma=1.0, tol=1e-6)
+    expected = svm.fit(x, labels)(x)
+    with with_kernels(1):
+        assert svm.fit(x, labels)(x).equal(expected)

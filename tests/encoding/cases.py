@@ -1,7 +1,5 @@
 """The encodings, large dictionaries and keypoints that the contract is checked on."""
 
-import importlib.util
-
 from tests.case import IMAGES, MAPS, SETS, VECTORS, Case
 from torchfeat import (
     LLC,
@@ -46,12 +44,10 @@ CASES = {
     "fisher": Case(fisher, MAPS),
     "approximate": Case(approximate, MAPS),
     "tfidf": Case(lambda t: TfIdf(trainable=t), VECTORS),
+    "keypoints": Case(keypoints, IMAGES),
 }
-if importlib.util.find_spec("kornia"):
-    CASES["keypoints"] = Case(keypoints, IMAGES)
 
 EXEMPTIONS = {
     ("approximate", "far"): "the median word lies on a hyperplane, so rounding decides its bucket",
     ("soft_all", "far"): "far from the origin, float32 cannot tell the directions apart",
-    ("keypoints", "tf32"): "kornia differentiates its patches by convolution",
 }

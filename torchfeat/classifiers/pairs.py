@@ -7,25 +7,32 @@ and j is f(x) = s[i, j] - s[j, i] + bias[i, j], where s[i, j] sums `weight[m, j]
 import torch
 from torch import Tensor
 
+from torchfeat.classifiers.dual import by_rows
 from torchfeat.classifiers.newton import squared_hinge
 from torchfeat.core.chunks import chunk_length, map_chunks
 from torchfeat.core.numerics import reduce_by
 
 
 def fit_pairs(matrix: Tensor, columns: Tensor, costs: Tensor, tol: float) -> tuple[Tensor, Tensor]:
-    """Return `weight` `(N, C)` and `bias` `(C, C)`, given the kernel matrix and each vector's class and cost."""
-    sizes, by_class = columns.bincount(), columns.argsort(stable=True)
+    """Return `weight` `(N, C)` and `bias` `(C, C)`, given the kernel matrix and each vector's cost and class.
+
+    The vectors are sorted by class.
+    """
+    sizes = columns.bincount()
     starts, count = sizes.cumsum(0) - sizes, len(sizes)
     pairs = torch.triu_indices(count, count, 1, device=sizes.device)
     lengths, order = sizes[pairs].sum(0).sort(descending=True, stable=True)
     weight, bias = matrix.new_zeros(len(matrix), count), matrix.new_zeros(count, count)
+    if solved := by_rows(matrix, columns, costs, tol, pairs.T):
+        bias[pairs[0], pairs[1]] = solved[1]
+        return solved[0].abs(), bias - bias.T
     done = 0
     while done < len(order):
         # Pairs of about one size are solved together, padded with samples that cost nothing.
         place = torch.arange(int(lengths[done]), device=sizes.device)[:, None]
         first, second = pairs[:, order[done : done + chunk_length(len(place) ** 2, matrix.device)]]
         in_first, inside = place < sizes[first], place < sizes[first] + sizes[second]
-        samples = by_class[(place + torch.where(in_first, starts[first], starts[second] - sizes[first])) * inside]
+        samples = (place + torch.where(in_first, starts[first], starts[second] - sizes[first])) * inside
         blocks, signs = matrix[samples.T[:, :, None], samples.T[:, None]], 2 * in_first.double() - 1
         coefficients, offsets = squared_hinge(
             lambda some, blocks=blocks: (some.T.contiguous()[:, None] @ blocks)[:, 0].T,  # type: ignore[misc]

@@ -10,11 +10,13 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
+from torchfeat.classifiers.dual import by_rows
 from torchfeat.classifiers.newton import Gram, squared_hinge
 from torchfeat.classifiers.pairs import closest_contests, fit_pairs
 from torchfeat.core.checks import check_bool, check_choice, check_float
-from torchfeat.core.chunks import map_chunks
+from torchfeat.core.chunks import chunk_length, empty, map_chunks
 from torchfeat.core.classifier import Classifier
+from torchfeat.core.fusion import expecting
 from torchfeat.core.layout import to_float
 from torchfeat.core.numerics import TINY, linear
 from torchfeat.core.streams import Stream
@@ -176,9 +178,15 @@ class SVM(Classifier):
         return weight, bias - weight @ mean
 
     def _fit_kernel(self, vectors: Tensor, columns: Tensor) -> tuple[Tensor, Tensor]:
+        columns, order = columns.sort(stable=True)
+        vectors = vectors[order]
         matrix = self._kernel_matrix(vectors)
         costs = self._costs(columns, (matrix.diagonal().mean() - matrix.mean()).item())
-        coefficients, bias = self._against_the_rest(_product_with(matrix), columns, costs)
+        targets = self._targets(columns)
+        if solved := by_rows(matrix, columns, costs, self.tol, targets[:, None].expand(-1, 2)):
+            coefficients, bias = solved[0][:, targets], solved[1]
+        else:
+            coefficients, bias = self._against_the_rest(_product_with(matrix), columns, costs)
         used = coefficients.ne(0).any(1)
         used[0] = True  # Even a constant model keeps a vector, which tells the length of its input.
         if self.pairs:
@@ -194,17 +202,29 @@ class SVM(Classifier):
 
     def _kernel_matrix(self, vectors: Tensor) -> Tensor:
         self.check_size(len(vectors))
-        matrix = _DISTANCES[self.kernel](vectors, vectors).double()
+        count, length = len(vectors), min(max(len(vectors) // 8, 256), 1024)
+        matrix = empty((count, count), vectors, torch.float64)
+        with expecting(count / length / 2):
+            for start in range(0, count, length):  # It is symmetric, so each strip begins at the diagonal.
+                strip = _DISTANCES[self.kernel](vectors[start:], vectors[start : start + length])
+                matrix[start:, start : start + length] = strip
+                for place, tile in zip(
+                    matrix[start : start + length, start:].split(128, 1), strip.split(128), strict=True
+                ):
+                    place.copy_(tile.T)
         if self.kernel in _EXPONENTIAL:
             self.set_fitted(fitted_gamma=vectors.new_tensor(self.gamma or 2 / _or_one(matrix.mean().item())))
-        for rows in matrix.split(1024):
+        for rows in matrix.split(chunk_length(4 * count, matrix.device)):
             rows.copy_(self._similarity(rows))
         return matrix
 
     def _against_the_rest(self, gram: Gram, columns: Tensor, costs: Tensor) -> tuple[Tensor, Tensor]:
-        """Solve for each class, or for the second of two."""
-        targets = torch.arange(1 if len(self.classes) == 2 else 0, len(self.classes), device=columns.device)
-        return squared_hinge(gram, 2 * (columns[:, None] == targets).double() - 1, costs[:, None], self.tol)
+        signs = 2 * (columns[:, None] == self._targets(columns)).double() - 1
+        return squared_hinge(gram, signs, costs[:, None], self.tol)
+
+    def _targets(self, columns: Tensor) -> Tensor:
+        """Return the classes that get a machine against the rest: each, or the second of two."""
+        return torch.arange(1 if len(self.classes) == 2 else 0, len(self.classes), device=columns.device)
 
     def _costs(self, columns: Tensor, variance: float) -> Tensor:
         return self._class_factors(columns)[columns] * (self.C or _C_A_VARIANCE / _or_one(variance))

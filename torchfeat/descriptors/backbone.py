@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torchfeat.core.checks import check_bool, check_images, check_list, check_seed, check_text
 from torchfeat.core.layout import to_float
 from torchfeat.core.numerics import no_autocast
-from torchfeat.core.stage import Stage, freeze, restoring
+from torchfeat.core.stage import Stage, restoring
 from torchfeat.filters.color import check_gray_or_rgb
 
 
@@ -67,7 +67,7 @@ class Backbone(Stage):
         if self.weights is not None and not restoring.get():
             self._take(_download(name, self.weights) if self.weights in known else _read(self.weights, list(known)))
         if not trainable:
-            freeze(self.network, saved=True)
+            _freeze(self.network)
         preparation = known.get(self.weights, known["DEFAULT"]).transforms()
         self.register_buffer("pixel_mean", torch.tensor(preparation.mean, device="cpu").view(3, 1, 1))
         self.register_buffer("pixel_deviation", torch.tensor(preparation.std, device="cpu").view(3, 1, 1))
@@ -177,3 +177,11 @@ def _as_map(output: Tensor, layout: str) -> Tensor:
         side = math.isqrt(output.shape[1])
         output = output[:, -side * side :].unflatten(1, (side, side))  # A class token comes first.
     return output if layout == "channels first" else output.movedim(3, 1)
+
+
+def _freeze(module: nn.Module) -> None:
+    """Turn each parameter of a foreign module into a buffer of the same name."""
+    for part in module.modules():
+        for name, parameter in list(part.named_parameters(recurse=False)):
+            delattr(part, name)
+            part.register_buffer(name, parameter.detach())

@@ -116,13 +116,12 @@ def _low_pass(side: int, size: int, dtype: torch.dtype, device: torch.device) ->
 
 @constant
 def _bands(side: int, scale: int, orientations: int, dtype: torch.dtype, device: torch.device) -> Tensor:
-    """Return the complex gains `(orientations, side, side)` of the bands of one scale."""
+    """Return the gains `(orientations, side, side)` of the bands of one scale."""
     x = _cycles(side, torch.float64, device) / side
     angles = torch.arange(orientations, dtype=x.dtype, device=device)[:, None, None] * (-math.pi / orientations)
     turn = (x[:, None].atan2(x) - angles + math.pi) % math.tau - math.pi
     exponent = 3.5 * (x[:, None].hypot(x) / _frequency(scale) - 1) ** 2 + math.pi * orientations**2 / 32 * turn**2
-    gains = (-exponent.clamp(max=30)).exp().to(dtype)
-    return torch.complex(gains, torch.zeros_like(gains))
+    return (-exponent.clamp(max=30)).exp().to(dtype)
 
 
 def _frequency(scale: int) -> float:

@@ -1,27 +1,27 @@
 """SIFT descriptors and raw patches at corners or blobs.
 
-The dominant direction and the descriptor are kornia's, which is imported when such a stage is built. So
-channel `16 * direction + 4 * row + column` holds a bin, which is not the order of `DenseSIFT`. Images are first scaled
-to unit variance, so that the same keypoints are found at any exposure.
+`scale_space` finds the places, and `patch_sift` gives their directions and descriptors. Images are first scaled to unit
+variance, so that the same keypoints are found at any exposure.
 """
 
 from typing import NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from torchfeat.core.checks import check_bool, check_choice, check_float, check_images, check_int
 from torchfeat.core.chunks import map_chunks
 from torchfeat.core.keypoints import Keypoints
 from torchfeat.core.normalize import without_mean
 from torchfeat.core.numerics import no_autocast, unit_length
-from torchfeat.core.stage import Stage, freeze
-from torchfeat.descriptors.scale_space import LEAST_SIDE, Frames, find_frames, octaves_of, patches_at
+from torchfeat.core.stage import Stage
+from torchfeat.descriptors import patch_sift
+from torchfeat.descriptors.scale_space import LEAST_SIDE, Frames, find_frames, joined, octaves_of, patches_at
 from torchfeat.filters.color import check_gray_or_rgb, to_gray
 
 MAX_KEYPOINTS = 1 << 16
 
-_SIFT_SIZE, _DIRECTION_SIZE, _DIRECTION_EXTENT = 20, 13, 9.0
+_DIRECTION_SIZE, _DIRECTION_EXTENT = 13, 9.0
 
 _NOISE = 1e-5
 """Contrast at the level of float32 rounding, in which there are no keypoints."""
@@ -42,7 +42,6 @@ class Detections(NamedTuple):
 class _AtKeypoints(Stage):
     """Finds keypoints, and leaves it to a subclass to describe the patches around them."""
 
-    _keeps_children_precise = True
     out_channels: int
 
     def __init__(
@@ -56,10 +55,9 @@ class _AtKeypoints(Stage):
         self.octaves = check_int("octaves", octaves, high=16)
         self.extent = check_float("extent", extent, high=100)
         self._size = size
-        self._direction = _from_kornia("PatchDominantGradientOrientation", _DIRECTION_SIZE)
 
     def forward(self, images: Tensor) -> Keypoints:
-        floats_each = self._check(images) + 40 * self.max_keypoints * self._size**2
+        floats_each = self._check(images) + 8 * self.max_keypoints * self._size**2
         packed = map_chunks(self._keypoints, images, floats_each=floats_each).movedim(2, 1)
         return Keypoints(packed[:, 3:].to(self.result_type(images)), packed[:, :2], packed[:, 2])
 
@@ -73,14 +71,11 @@ class _AtKeypoints(Stage):
 
         return Detections(*map_chunks(detections, images, floats_each=self._check(images)).unbind(1))
 
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}({self.extra_repr()})"
-
     def _check(self, images: Tensor) -> int:
         """Check images, and return how many numbers the search for one's keypoints touches."""
         check_images(self, images, least=LEAST_SIDE)
         check_gray_or_rgb(images)
-        return 40 * images.shape[2] * images.shape[3]
+        return 12 * images.shape[2] * images.shape[3]
 
     def _find(self, images: Tensor) -> tuple[Tensor, Frames, Tensor | None, Tensor]:
         """Return the flattened scale space, the keypoints in it, their angles, and each image's deviation `(B, 1)`."""
@@ -88,12 +83,11 @@ class _AtKeypoints(Stage):
         deviation = (gray.square().mean(1, keepdim=True) + _NOISE**2).sqrt()
         octaves = octaves_of((gray / deviation).unflatten(1, (1, *images.shape[2:])), self.octaves)
         frames = find_frames(octaves, self.detector, self.max_keypoints, self.threshold)
-        levels = torch.cat([each.flatten(1) for each in octaves], 1)
+        levels = joined(octaves)
         if self.upright:
             return levels, frames, None, deviation
-        patches = patches_at(levels, frames, _DIRECTION_SIZE, _DIRECTION_EXTENT)
-        with no_autocast(images.device):
-            angles = -self._direction(patches.flatten(0, 1)[:, None])  # kornia's turn anticlockwise.
+        patches = patches_at(levels, frames, _DIRECTION_SIZE, _DIRECTION_EXTENT).flatten(0, 1)
+        angles = map_chunks(patch_sift.dominant_direction, patches, floats_each=100 * _DIRECTION_SIZE**2)
         return levels, frames, angles.view(frames.x.shape), deviation
 
     def _keypoints(self, images: Tensor) -> Tensor:
@@ -101,7 +95,8 @@ class _AtKeypoints(Stage):
         levels, frames, angles, deviation = self._find(images)
         patches = patches_at(levels, frames, self._size, self.extent, angles)
         with no_autocast(images.device):
-            values = self._describe(patches.flatten(0, 1)).view(*frames.x.shape, self.out_channels)
+            values = map_chunks(self._describe, patches.flatten(0, 1), floats_each=24 * self._size**2)
+        values = values.view(*frames.x.shape, self.out_channels)
         x, y = (frames.x * frames.stride + 0.5) / images.shape[3], (frames.y * frames.stride + 0.5) / images.shape[2]
         weights = (frames.response > 0) + 0 * deviation.detach()  # An image with NaN does not pass for a flat one.
         return torch.cat([torch.stack([x, y, torch.ones_like(x)], 2), values], 2) * weights[..., None]
@@ -145,12 +140,11 @@ class KeypointSIFT(_AtKeypoints):
         octaves: int = 6,
         extent: float = 12.0,
     ) -> None:
-        super().__init__(max_keypoints, detector, upright, threshold, octaves, extent, _SIFT_SIZE)
+        super().__init__(max_keypoints, detector, upright, threshold, octaves, extent, patch_sift.SIDE)
         self.root = check_bool("root", root)
-        self._sift = _from_kornia("SIFTDescriptor", _SIFT_SIZE, rootsift=root)
 
     def _describe(self, patches: Tensor) -> Tensor:
-        return self._sift(patches[:, None])
+        return patch_sift.describe(patches, self.root)
 
 
 class KeypointPatches(_AtKeypoints):
@@ -186,13 +180,3 @@ class KeypointPatches(_AtKeypoints):
 
     def _describe(self, patches: Tensor) -> Tensor:
         return unit_length(without_mean(patches.flatten(1), 1), 1) if self.normalize else patches.flatten(1)
-
-
-def _from_kornia(name: str, *arguments: object, **options: object) -> nn.Module:
-    """Build a module of `kornia.feature`, with its fixed kernels as buffers that are neither trained nor saved."""
-    import kornia.feature
-
-    with torch.random.fork_rng(devices=[]), torch.inference_mode(False):
-        module = getattr(kornia.feature, name)(*arguments, **options)
-    freeze(module, saved=False)
-    return module

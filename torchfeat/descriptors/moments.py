@@ -104,7 +104,8 @@ class Moments(Stage):
         return self._describe(sums, masses.new_zeros(count, masses.shape[1], 2)).to(self.working_type(image))
 
     def _masses(self, images: Tensor) -> Tensor:
-        return to_gray(images, torch.float64) if self.color == "gray" else to_float(images, torch.float64)
+        is_mixed = self.color == "gray" and images.shape[1] != 1
+        return to_float(to_gray(images, self.working_type(images)) if is_mixed else images, torch.float64)
 
     def _of_images(self, images: Tensor) -> Tensor:
         masses = self._masses(images)

@@ -2,8 +2,12 @@
 
 from torch import Tensor
 
+from torchfeat.core.bands import map_bands
 from torchfeat.core.checks import check_bool, check_float, check_images, check_int
-from torchfeat.core.layout import to_float
+from torchfeat.core.chunks import map_chunks
+from torchfeat.core.fusion import is_transformed
+from torchfeat.core.layout import map_features, to_float
+from torchfeat.core.normalize import without_mean
 from torchfeat.core.stage import Stage
 
 _NOISE = 1e-6
@@ -51,12 +55,25 @@ class Patches(Stage):
 
     def forward(self, images: Tensor) -> Tensor:
         check_images(self, images, least=self.size)
+        count = images.shape[1] * self.out_channels * images.shape[2] * images.shape[3] // self.step**2
+        return map_chunks(self._cut, images, floats_each=2 * count).movedim(3, 1).to(self.result_type(images))
+
+    def _cut(self, images: Tensor) -> Tensor:
+        """Return the patches `(B, H', W', D)` of some images."""
+        length, reach = images.shape[1] * self.out_channels, (0, self.size - 1)
+        floats, rows = 2 * length // self.step**2 + 1, (images.shape[2] - self.size) // self.step + 1
+        patches = map_bands(self._lines, images, floats_a_pixel=floats, reach=reach, step=self.step, rows=rows)
+        patches = patches.unflatten(2, ((images.shape[3] - self.size) // self.step + 1, length))
+        if not self.normalize:
+            return patches
+        variance = map_features(
+            lambda x: x.square().mean(1, keepdim=True), patches.movedim(3, 1), floats_a_feature=2
+        ).movedim(1, 3)
+        gain = (variance + self.damping**2 * variance.mean((1, 2), keepdim=True) + _NOISE**2).rsqrt()
+        return patches * gain if patches.requires_grad or is_transformed(patches) else patches.mul_(gain)
+
+    def _lines(self, images: Tensor) -> Tensor:
+        """Return a line `(B, H', W' * D)` for each row of patches, without their means if they are to be normalised."""
         pixels = to_float(images, self.working_type(images))
-        windows = pixels.unfold(2, self.size, self.step).unfold(3, self.size, self.step)
-        patches = windows.movedim(1, 3).flatten(3)
-        if self.normalize:
-            patches = patches - patches[..., :1]  # Exactly zero on a flat patch, which its rounded mean would not give.
-            patches = patches - patches.mean(3, keepdim=True)
-            variance = patches.square().mean(3, keepdim=True)
-            patches = patches * (variance + self.damping**2 * variance.mean((1, 2), keepdim=True) + _NOISE**2).rsqrt()
-        return patches.movedim(3, 1).to(self.result_type(images))
+        patches = pixels.unfold(2, self.size, self.step).unfold(3, self.size, self.step).movedim(1, 3).flatten(3)
+        return (without_mean(patches, 3) if self.normalize else patches).flatten(2)

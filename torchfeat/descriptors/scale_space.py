@@ -8,13 +8,18 @@ These are the responses of kornia's detectors. Those wait for a GPU to count the
 convolutions, which it rounds to TF32. Here every image gives the same number of places, and derivatives are slices.
 """
 
+import functools
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from torchfeat.core.bands import map_bands
+from torchfeat.core.chunks import empty
+from torchfeat.core.fusion import is_transformed, needs_gradient
 from torchfeat.core.numerics import safe_sqrt
 from torchfeat.filters.borders import extend
 from torchfeat.filters.fourier import fast_length
@@ -28,6 +33,9 @@ _REACH = 12
 
 _BORDER = 3
 """Pixels of an octave in which a response comes mostly from beyond the image."""
+
+_RUN = 32
+"""A last, shorter run of the joined peaks is never looked at. It lies in a level that has none."""
 
 
 class Frames(NamedTuple):
@@ -51,9 +59,22 @@ def octaves_of(images: Tensor, most: int) -> list[Tensor]:
     octaves, present = [], _CAMERA_SIGMA
     for _ in range(most):
         if min(images.shape[2:]) >= LEAST_SIDE:
-            octaves.append(_blur(images, _sigmas(images).square() - present**2))
+            blur = functools.partial(_blur, variances=_sigmas(images).square() - present**2)
+            octaves.append(_in_bands(blur, images, 2 * _REACH))
             images, present = octaves[-1][:, _LEVELS : _LEVELS + 1, ::2, ::2], _SIGMA
     return octaves
+
+
+def joined(octaves: list[Tensor]) -> Tensor:
+    """Flatten each image's octaves into one row."""
+    parts = [each.flatten(1) for each in octaves]
+    if is_transformed(*parts) or needs_gradient(parts):
+        return torch.cat(parts, 1)
+    return torch.cat(parts, 1, out=empty((len(parts[0]), sum(each.shape[1] for each in parts)), parts[0]))
+
+
+def _in_bands(function: Callable[[Tensor], Tensor], maps: Tensor, reach: int) -> Tensor:
+    return map_bands(function, maps, floats_a_pixel=12, reach=(reach, reach))
 
 
 def _sigmas(like: Tensor) -> Tensor:
@@ -78,9 +99,10 @@ def _blur(images: Tensor, variances: Tensor) -> Tensor:
 
 def find_frames(octaves: list[Tensor], detector: str, count: int, threshold: float) -> Frames:
     """Return the `count` strongest `"blobs"` or `"corners"` whose response is above `threshold`."""
-    responses = [_responses(octave, detector) for octave in octaves]
-    peaks = torch.cat([_peaks(each.detach(), detector == "blobs").flatten(1) for each in responses], 1)
-    strength, index = F.pad(peaks, (0, max(0, count - peaks.shape[1]))).topk(count)
+    respond, reach = functools.partial(_responses, detector=detector), 1 if detector == "blobs" else 2 * _REACH
+    responses = [_in_bands(respond, octave, reach) for octave in octaves]
+    peaks_of = functools.partial(_peaks, across_scales=detector == "blobs")
+    strength, index = _strongest(joined([_in_bands(peaks_of, each.detach(), _BORDER) for each in responses]), count)
     found = strength > threshold
     index = index * found
     start, height, width, stride = (torch.zeros_like(index) for _ in range(4))
@@ -90,7 +112,7 @@ def find_frames(octaves: list[Tensor], detector: str, count: int, threshold: flo
         start, stride = torch.where(inside, first, start), torch.where(inside, 2**number, stride)
         height, width = torch.where(inside, octave.shape[2], height), torch.where(inside, octave.shape[3], width)
         first += octave.shape[1:].numel()
-    area, flat = height * width, torch.cat([each.flatten(1) for each in responses], 1)
+    area, flat = height * width, joined(responses)
     level, pixel, peak = (index - start) // area, (index - start) % area, flat.gather(1, index)
 
     def refinement(step: Tensor | int) -> Tensor:
@@ -116,13 +138,26 @@ def _responses(octave: Tensor, detector: str) -> Tensor:
 
 def _peaks(responses: Tensor, across_scales: bool) -> Tensor:
     """Return responses that beat their 8 or 26 neighbours, and 0 elsewhere. Of equal neighbours the first wins."""
-    is_peak, largest = responses > 0, responses
+    own = largest = responses[:, :, _BORDER - 1 : 1 - _BORDER, _BORDER - 1 : 1 - _BORDER]
+    own, earlier, later = own[:, 1:-1, 1:-1, 1:-1], [], []
     for dim in (3, 2, 1) if across_scales else (3, 2):
-        before, after = largest.roll(1, dim), largest.roll(-1, dim)  # What wraps around is cut off below.
-        is_peak = is_peak & (responses > before) & (responses >= after)
-        largest = largest.maximum(before.maximum(after)) if dim > 2 - across_scales else largest
-    inner = torch.where(is_peak, responses, 0.0)[:, 1:-1, _BORDER:-_BORDER, _BORDER:-_BORDER]
-    return F.pad(inner, (_BORDER, _BORDER, _BORDER, _BORDER, 1, 1))
+        before, middle, after = (largest.narrow(dim, shift, own.shape[dim]) for shift in range(3))
+        inner = (slice(None), *[slice(1, -1)] * (dim - 1))
+        earlier, later = [*earlier, before[inner]], [*later, after[inner]]
+        largest = middle.maximum(before).maximum(after) if dim > 2 - across_scales else largest
+    is_peak = (own > functools.reduce(torch.maximum, earlier)) & (own >= functools.reduce(torch.maximum, later))
+    return F.pad(own * is_peak, (_BORDER, _BORDER, _BORDER, _BORDER, 1, 1))
+
+
+def _strongest(values: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """Return `values.topk(count)`, filled up with zeros. They lie in the `count` runs with the highest maxima."""
+    whole = values.shape[1] // _RUN * _RUN
+    if whole < 4 * count * _RUN:
+        return F.pad(values, (0, max(0, count - values.shape[1]))).topk(count)
+    runs = values[:, :whole].unflatten(1, (-1, _RUN)).amax(2).topk(count).indices
+    places = (runs[..., None] * _RUN + torch.arange(_RUN, device=values.device)).flatten(1)
+    strength, index = values.gather(1, places).topk(count)
+    return strength, places.gather(1, index)
 
 
 def patches_at(levels: Tensor, frames: Frames, size: int, extent: float, angles: Tensor | None = None) -> Tensor:

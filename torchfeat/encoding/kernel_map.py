@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from torchfeat.core.checks import check_choice, check_features, check_float, check_int
-from torchfeat.core.layout import to_float
+from torchfeat.core.layout import map_features, to_float
 from torchfeat.core.numerics import signed_power
 from torchfeat.core.stage import Stage
 
@@ -55,6 +55,9 @@ class KernelMap(Stage):
 
     def forward(self, x: Tensor) -> Tensor:
         check_features(self, x)
+        return map_features(self._mapped, x, floats_a_feature=4 + 4 * self.order)
+
+    def _mapped(self, x: Tensor) -> Tensor:
         values = to_float(x, self.working_type(x))
         root = signed_power(values, 0.5, _FLOOR)
         features = [root * self._amplitudes[0]]

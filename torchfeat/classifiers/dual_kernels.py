@@ -1,0 +1,88 @@
+"""The CPU kernel behind `dual`: sequential minimal optimisation (Platt 1998) on a stored matrix."""
+
+import numba
+import numpy as np
+
+from torchfeat.core.fusion.handwritten import threaded
+
+_STEPS_A_SAMPLE, _STEPS_A_CHECK = 40, 32
+
+
+@threaded()
+def solve(
+    threads: int,
+    matrix: np.ndarray,
+    starts: np.ndarray,
+    contests: np.ndarray,
+    costs: np.ndarray,
+    tol: float,
+    weight: np.ndarray,
+    biases: np.ndarray,
+) -> None:
+    """Fill `weight` `(N, C)` and a bias for each of `contests` `(M, 2)`. A machine that takes too long leaves its NaN.
+
+    Class c has the samples from `starts[c]` to `starts[c + 1]`. A contest is two classes, or one twice for the rest.
+    """
+    for thread in numba.prange(threads):
+        for machine in range(thread, len(contests), threads):
+            first, second = contests[machine]
+            biases[machine] = _contest(matrix, starts, first, second, costs, tol, weight)
+            if np.isnan(biases[machine]):
+                break
+
+
+@numba.njit(nogil=True)
+def _contest(
+    matrix: np.ndarray, starts: np.ndarray, first: int, second: int, costs: np.ndarray, tol: float, weight: np.ndarray
+) -> float:
+    own, other = np.arange(starts[first], starts[first + 1]), np.arange(starts[second], starts[second + 1])
+    samples = np.arange(len(matrix)) if first == second else np.concatenate((own, other))
+    signs = np.where((samples >= starts[first]) & (samples < starts[first + 1]), 1.0, -1.0)
+    coefficients = np.zeros(len(samples))
+    bias = _optimize(matrix, samples.astype(np.uint32), signs, 0.5 / costs[samples], tol, coefficients)
+    for place, sample in enumerate(samples):
+        weight[sample, second if signs[place] > 0 else first] = coefficients[place]
+    return bias
+
+
+@numba.njit(nogil=True, error_model="numpy")
+def _optimize(
+    matrix: np.ndarray, samples: np.ndarray, signs: np.ndarray, ridge: np.ndarray, tol: float, a: np.ndarray
+) -> float:
+    """Minimise a' (K + ridge) a / 2 - signs' a, over a that sum to 0 and have those signs. Return the bias."""
+    gradient, rising, falling = -signs, np.argmax(signs), np.argmin(signs)
+    # These are infinite for a coefficient whose sign bars it from rising, or from falling.
+    cannot_rise, cannot_fall = np.where(signs > 0, 0, np.inf), np.where(signs < 0, 0, np.inf)
+    for step in range(_STEPS_A_SAMPLE * len(a) + 1000):
+        up, down, gain = matrix[samples[rising]], matrix[samples[falling]], gradient[falling] - gradient[rising]
+        if step % _STEPS_A_CHECK == 1 or gain <= 0:
+            bias, gap = _bias_and_gap(gradient, signs, ridge, a)
+            if gap <= tol or gain <= 0:
+                return bias
+        bend = up[samples[rising]] + down[samples[falling]] - 2 * up[samples[falling]]
+        length = gain / (max(bend, 0) + ridge[rising] + ridge[falling])
+        length = min(length, -a[rising] if signs[rising] < 0 else np.inf, a[falling] if signs[falling] > 0 else np.inf)
+        for place, change in ((rising, length), (falling, -length)):
+            a[place] += change
+            gradient[place] += ridge[place] * change
+            cannot_rise[place] = 0 if signs[place] > 0 or a[place] < 0 else np.inf
+            cannot_fall[place] = 0 if signs[place] < 0 or a[place] > 0 else np.inf
+        least, most = np.inf, -np.inf
+        for place in range(len(a)):
+            gradient[place] = slope = gradient[place] + length * (up[samples[place]] - down[samples[place]])
+            if slope + cannot_rise[place] < least:
+                least, rising = slope, place
+            if slope - cannot_fall[place] > most:
+                most, falling = slope, place
+    return np.nan
+
+
+@numba.njit(nogil=True, error_model="numpy")
+def _bias_and_gap(gradient: np.ndarray, signs: np.ndarray, ridge: np.ndarray, a: np.ndarray) -> tuple[float, float]:
+    """Return the bias, and the share by which the objective is at most above its least value."""
+    bias, primal, dual = -(gradient * np.abs(a)).sum() / np.abs(a).sum(), 0.0, 0.0
+    for place in range(len(a)):
+        output = gradient[place] + signs[place] - ridge[place] * a[place]
+        primal += (a[place] * output + max(1 - signs[place] * (output + bias), 0) ** 2 / ridge[place]) / 2
+        dual += a[place] * (signs[place] - gradient[place]) / 2
+    return bias, (primal - dual) / primal
