@@ -1,5 +1,7 @@
 """The stages that the contract is checked on, and the table of exemptions."""
 
+import importlib.util
+
 import torch
 
 from tests.applications import cases as applications
@@ -114,7 +116,6 @@ CASES = {
     "direction": Case(lambda _: GaussianDerivatives("direction", 0.5), (1, 5, 6)),
     "bank_direct": Case(lambda t: FilterBank(kernels(4, 3, 2), "energy", color="separate", trainable=t), COLOR),
     "bank_mr8": Case(lambda t: FilterBank("mr8", standardize=True, contrast=0.03, step=3, trainable=t), IMAGES),
-    "edges": Case(lambda _: EdgeMap(low=0.2, high=0.5), COLOR),
     "edges_soft": Case(lambda _: EdgeMap(0.7, 0.1, 1.0, soft=True), COLOR),
     "distance": Case(lambda _: DistanceTransform(), (2, 5, 6)),
     "distance_soft": Case(lambda _: DistanceTransform(soft=True), (2, 5, 6)),
@@ -165,6 +166,8 @@ CASES = {
     **encoding.CASES,
     **applications.CASES,
 }
+if importlib.util.find_spec("kornia"):
+    CASES["edges"] = Case(lambda _: EdgeMap(low=0.2, high=0.5), COLOR)
 
 ON_EDGE_MAPS = ("distance", "distance_soft", "chamfer", "chamfer_oriented", "lines", "circles")
 
@@ -172,7 +175,6 @@ EXEMPTIONS = {
     ("hard", "gradient"): "a hard assignment is constant wherever it is continuous",
     ("hog_maskfeat", "integers"): "sums of scaled integers round, so a direction on a bin's edge can change sides",
     ("histogram_hard", "gradient"): "a hard vote is constant wherever it is continuous",
-    ("keypoints", "vmap"): "kornia counts a patch's directions in place",
     **{(name, "gradient"): "a mask is constant wherever it is continuous" for name in ("edges", "distance")},
     **{("edges", check): "hysteresis goes on until nothing changes" for check in ("tracing", "vmap")},
     **{(name, "integers"): "an edge map of integers is a mask" for name in ON_EDGE_MAPS},

@@ -14,6 +14,8 @@ STAGES = [
     tf.FilterBank(torch.tensor([1.0, 2, 4, 8]).outer(torch.ones(2))[None], method="separable"),
     tf.EdgeMap(),
     tf.EdgeMap(soft=True),
+    tf.Patches(5, 3, normalize=True),
+    tf.Patches(2, 4),
     tf.HOG(4),
     tf.HOG(3, 2, 7, blur=1.0, gradient="sobel"),
     tf.HOGCells(5, 2, gradient="interior"),

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from torchfeat import VLAD, BagOfWords, KeypointPatches, KeypointSIFT, KMeans, Normalize, Pipeline, SpatialPyramid
-from torchfeat.descriptors import scale_space
+from torchfeat.core import bands, chunks
+from torchfeat.descriptors import patch_sift, scale_space
 
 
 @pytest.fixture
@@ -79,3 +80,24 @@ def test_the_smallest_image_and_more_keypoints_than_pixels():
     assert KeypointPatches(2000, size=2, upright=True)(torch.rand(1, 3, 16, 16)).values.shape == (1, 4, 2000)
     with pytest.raises(ValueError, match="at least 16 x 16"):
         KeypointSIFT()(torch.rand(1, 1, 15, 40))
+
+
+@pytest.mark.skipif(kornia.feature.SIFTDescriptor(20).bin_ksize != 9, reason="this kornia has another window")
+def test_directions_and_descriptors_are_kornias(photograph):
+    patches = photograph[0, 0].unfold(0, 20, 9).unfold(1, 20, 9).flatten(0, 1).double()
+    theirs = kornia.feature.PatchDominantGradientOrientation(20).double()(255 * patches[:, None].cpu())
+    assert_close((patch_sift.dominant_direction(patches).cpu() + theirs).cos(), torch.ones_like(theirs))
+    for root in (False, True):
+        expected = kornia.feature.SIFTDescriptor(20, rootsift=root).double()(255 * patches[:, None].cpu())
+        assert_close(patch_sift.describe(patches, root).cpu(), expected, atol=1e-3 if root else 1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("detector", ["blobs", "corners"])
+def test_bands_and_runs_find_the_same_keypoints(photograph, detector, monkeypatch):
+    stage, tall = KeypointSIFT(40, detector), torch.cat([photograph, photograph.mT / 2], 2).cpu()
+    monkeypatch.setattr(scale_space, "_RUN", 10**6)
+    expected = stage(tall)
+    monkeypatch.undo()
+    monkeypatch.setattr(chunks, "_FLOATS_A_CORE", 1)
+    monkeypatch.setattr(bands, "_ROWS_A_SHARED_ROW", 1)
+    assert_close(stage(tall), expected, atol=1e-3, rtol=0)

@@ -1,10 +1,12 @@
 """Moving between the public layout, with features on axis 1, and rows of features for matrix products."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
 from torchfeat.core.checks import check_pixel_type
-from torchfeat.core.chunks import empty
+from torchfeat.core.chunks import empty, map_chunks
 from torchfeat.core.fusion import is_transformed
 
 
@@ -35,3 +37,10 @@ def to_rows(x: Tensor) -> Tensor:
 def from_rows(rows: Tensor, like: Tensor) -> Tensor:
     """Undo `to_rows(like)` for rows of any length."""
     return rows.reshape(like.shape[0], *like.shape[2:], rows.shape[1]).movedim(-1, 1)
+
+
+def map_features(function: Callable[[Tensor], Tensor], x: Tensor, *, floats_a_feature: int) -> Tensor:
+    """Apply a function of axis 1 to `(B, D, ...)` in chunks. Channels-last input stays so."""
+    if x.stride(1) == 1:
+        return from_rows(map_chunks(function, to_rows(x), floats_each=floats_a_feature * x.shape[1]), x)
+    return map_chunks(function, x, floats_each=floats_a_feature * x.shape[1:].numel())

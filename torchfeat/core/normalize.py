@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from torchfeat.core.checks import check_bool, check_choice, check_features, check_float
-from torchfeat.core.layout import from_rows, to_float, to_rows
+from torchfeat.core.layout import map_features, to_float
 from torchfeat.core.numerics import safe_divide, signed_power, unit_length
 from torchfeat.core.stage import Stage
 from torchfeat.core.statistics import moments
@@ -50,9 +50,12 @@ class Normalize(Stage):
     def forward(self, x: Tensor) -> Tensor:
         self.check_fitted()
         check_features(self, x, len(self.mean) if self.method == "standardize" else None)
+        return map_features(self._normalized, x, floats_a_feature=4)
+
+    def _normalized(self, x: Tensor) -> Tensor:
         values = to_float(x, self.working_type(x))
         if self.method == "standardize":
-            values = from_rows((to_rows(values) - self.mean) / self.scale, x)
+            values = ((values.movedim(1, -1) - self.mean) / self.scale).movedim(-1, 1)
         elif self.method == "l1":
             values = safe_divide(values, values.abs().sum(1, keepdim=True))
         elif self.method == "contrast":

@@ -240,13 +240,5 @@ def part_or(default: Callable[[], S], name: str, given: object, kind: type[S]) -
     return default() if given is None else given
 
 
-def freeze(module: nn.Module, *, saved: bool) -> None:
-    """Turn each parameter of a foreign module into a buffer of the same name."""
-    for part in module.modules():
-        for name, parameter in list(part.named_parameters(recurse=False)):
-            delattr(part, name)
-            part.register_buffer(name, parameter.detach(), persistent=saved)
-
-
 def _cloned(value: Any) -> Any:
     return value.clone() if isinstance(value, Stage | Tensor) else value

@@ -31,8 +31,15 @@ class Pairing(NamedTuple):
     """Lines a number for each of the first vectors up with the pairs. Those of the second broadcast as they are."""
 
 
+def is_few(queries: Tensor) -> bool:
+    """Tell whether plain differences are quicker than preparing the references for a product."""
+    return not torch.compiler.is_compiling() and 1 <= queries.shape[0] <= 2
+
+
 def squared_euclidean(a: Tensor, b: Tensor) -> Tensor:
     """Return squared distances by one product, in float64 and about the mean of `b`, where little cancels."""
+    if is_few(a):
+        return map_chunks(lambda some: (some[:, None] - a).square().sum(2), b, floats_each=4 * a.numel()).T
     origin = b.detach().nan_to_num(0, 0, 0).mean(0, dtype=torch.float64)
     centered = b - origin
     weight, bias = -2 * centered, centered.square().sum(1)

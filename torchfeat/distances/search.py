@@ -12,6 +12,7 @@ from torchfeat.core.chunks import map_chunks
 from torchfeat.core.fusion import fused, gpu_kernels, is_transformed, kernels
 from torchfeat.core.numerics import linear, unit_length
 from torchfeat.distances.measures import pairwise
+from torchfeat.distances.pairing import is_few
 
 _BLOCK = 8192
 """The most references in one product. More would leave too few queries in a chunk for the product to be fast."""
@@ -42,7 +43,7 @@ def search(queries: Tensor, references: Tensor, k: int = 1, measure: str = "eucl
     queries, references = queries.detach(), references.detach()
     dtype = torch.promote_types(torch.promote_types(queries.dtype, references.dtype), torch.float32)
     blocks: list[Callable[[Tensor], Tensor]]
-    if measure in ("euclidean", "cosine"):
+    if measure == "cosine" or (measure == "euclidean" and not is_few(queries)):
         dtype = torch.float64 if queries.shape[1] <= _FEW_FEATURES else dtype
         weight, bias = _ranking(references.to(dtype), measure)
         fast = gpu_kernels(f"{__name__}_triton", queries, weight, nanoseconds=1e-4 * queries.shape[0] * weight.numel())

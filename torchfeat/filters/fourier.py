@@ -61,10 +61,12 @@ def filtered(spectrum: Tensor, gains: Tensor, step: int) -> Tensor:
 
     Their spectrum is the product folded onto itself, whose inverse is that much cheaper. `step` divides both sides.
     """
+    values = spectrum if gains.is_complex() else torch.stack([spectrum.real, spectrum.imag])
     (first, *others), (gain, *rest) = (
-        [part for strip in each.chunk(step, -2) for part in strip.chunk(step, -1)] for each in (spectrum, gains)
+        [part for strip in each.chunk(step, -2) for part in strip.chunk(step, -1)] for each in (values, gains)
     )
     folded = first * gain
     for part, gain in zip(others, rest, strict=True):
-        folded = folded.addcmul(part, gain)
-    return torch.fft.ifft2(folded, norm="forward")
+        # `addcmul` is not vectorised for complex numbers.
+        folded = folded.add_(part * gain) if gains.is_complex() else folded.addcmul(part, gain)
+    return torch.fft.ifft2(folded if gains.is_complex() else torch.complex(*folded.unbind()), norm="forward")

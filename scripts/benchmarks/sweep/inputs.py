@@ -33,7 +33,11 @@ def _samples(kind: str, size: str) -> torch.Tensor:
     if kind == "maps":
         return tf.DenseSIFT(step=16 if size == "large" else 8)(data("images", size)[0])
     if kind == "tokens":
-        return data("vectors", "large")[0].view(-1)[: {"small": 1, "odd": 21, "large": 210}[size] * 48 * 301].view(-1, 48, 301)
+        return (
+            data("vectors", "large")[0]
+            .view(-1)[: {"small": 1, "odd": 21, "large": 210}[size] * 48 * 301]
+            .view(-1, 48, 301)
+        )
     (count, length), random = _VECTORS[size], torch.Generator().manual_seed(0)
     kinds, mixing = torch.randn(_CLASSES, 24, generator=random), torch.randn(24, length, generator=random) / 8
     causes = 0.6 * kinds[torch.arange(count) % _CLASSES] + torch.randn(count, 24, generator=random)

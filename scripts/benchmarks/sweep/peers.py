@@ -140,9 +140,9 @@ DENSE_SIFT = _by_image(
     _near(0.06, lambda x: x.movedim(0, 2)),
 )
 SIFT = _by_image(
-    "OpenCV, with its own detector",
+    "OpenCV, at its own keypoints",
     lambda stage, image: _cv2().SIFT_create(stage.max_keypoints).detectAndCompute(image, None)[1],
-    lambda ours, theirs: len(theirs) <= 1.1 * ours.shape[2],
+    lambda ours, theirs: ours.shape[1] == theirs.shape[1],
     bytes=True,
 )
 MOMENTS = _by_image("OpenCV", lambda _, image: _cv2().HuMoments(_cv2().moments(_gray(image))), _near(0.005))

@@ -102,13 +102,23 @@ STAGES = {
     ),
     "EigenspaceScorer": Entry(lambda: tf.EigenspaceScorer(tf.PCA(20)), "vectors"),
     "KMeans": Entry(
-        lambda: tf.KMeans(100), "vectors", peers.scikit("cluster.KMeans", peers.as_tight, "predict", n_clusters=100), _predict
+        lambda: tf.KMeans(100),
+        "vectors",
+        peers.scikit("cluster.KMeans", peers.as_tight, "predict", n_clusters=100),
+        _predict,
     ),
     "KMeans, maps": Entry(lambda: tf.KMeans(300), "maps"),
     "GaussianMixture": Entry(
         lambda: tf.GaussianMixture(24),
         "vectors",
-        peers.scikit("mixture.GaussianMixture", peers.as_tight, "predict", n_components=24, covariance_type="diag", reg_covar=1e-9),
+        peers.scikit(
+            "mixture.GaussianMixture",
+            peers.as_tight,
+            "predict",
+            n_components=24,
+            covariance_type="diag",
+            reg_covar=1e-9,
+        ),
         _predict,
     ),
     "VocabularyTree": Entry(lambda: tf.VocabularyTree(10, 3), "maps", call=_predict),
@@ -120,10 +130,18 @@ STAGES = {
     "FisherVector": Entry(lambda: tf.BagOfWords(tf.FisherVector(tf.GaussianMixture(24))), "maps"),
     "SpatialPyramid": Entry(lambda: tf.SpatialPyramid((1, 3)), "maps"),
     "SpatialPyramid, max": Entry(lambda: tf.SpatialPyramid((1, 3), "max"), "maps"),
-    "KernelMap": Entry(tf.KernelMap, "vectors", peers.scikit("kernel_approximation.AdditiveChi2Sampler", peers.same_products)),
+    "KernelMap": Entry(
+        lambda: tf.KernelMap(interval=0.5),
+        "vectors",
+        peers.scikit("kernel_approximation.AdditiveChi2Sampler", peers.same_products),
+    ),
     "TfIdf": Entry(tf.TfIdf, "vectors"),
-    "SVM": Entry(lambda: tf.SVM(C=100), "vectors", peers.scikit("svm.LinearSVC", peers.as_accurate, "predict", C=100), _predict),
-    "SVM, rbf": Entry(lambda: tf.SVM("rbf"), "vectors", peers.scikit("svm.SVC", peers.as_accurate, "predict"), _predict),
+    "SVM": Entry(
+        lambda: tf.SVM(C=100), "vectors", peers.scikit("svm.LinearSVC", peers.as_accurate, "predict", C=100), _predict
+    ),
+    "SVM, rbf": Entry(
+        lambda: tf.SVM("rbf"), "vectors", peers.scikit("svm.SVC", peers.as_accurate, "predict"), _predict
+    ),
     "NearestNeighbors": Entry(
         lambda: tf.NearestNeighbors(5),
         "vectors",
