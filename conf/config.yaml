@@ -76,4 +76,3 @@ apply:
 
 hydra:
   output_subdir: null
-  searchpath: []  # Makes Hydra look at its search path again, once the user's folder has been put first.

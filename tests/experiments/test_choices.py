@@ -71,9 +71,11 @@ def test_a_slip_gets_its_remedy_and_leaves_nothing(program, arguments, message):
 
 def test_an_own_config_replaces_the_built_in_one_also_in_a_sweep(program, stripes):
     mine = write("classifier/nearest.yaml", "_target_: torchfeat.NearestNeighbors\nneighbors: 3\n")
-    program("-m", *mine, f"data.root={stripes}", "pipeline=pixels", "classifier=nearest,linear_svm")
+    write("classifier/nearest_five.yaml", "defaults: [nearest, _self_]\nneighbors: 5\n")
+    program("-m", *mine, f"data.root={stripes}", "pipeline=pixels", "classifier=nearest,nearest_five")
     assert "replaces the built-in classifier=nearest" in program.printed.err
-    assert torchfeat.load(program.output / "0/model.safetensors").classifier.neighbors == 3
+    assert [torchfeat.load(program.output / run / "model.safetensors")[-1].neighbors for run in "01"] == [3, 5]
+    assert "move it into experiment/" in program.error(*write("config.yaml", "seed: 1\n"))
 
 
 @pytest.mark.parametrize(

@@ -32,7 +32,7 @@ def own_folder(folder: Path) -> Path:
     if not folder.is_dir():
         raise FileNotFoundError(f"there is no config folder {folder}")
     if (folder / "config.yaml").exists():
-        log.warning("%s is not used; as experiment/mine.yaml, experiment=mine would choose it", folder / "config.yaml")
+        raise ValueError(f"{folder / 'config.yaml'} would hide all the program's settings; move it into experiment/")
     for file in sorted(folder.glob("*/*.yaml")):
         if (catalog.BUILT_IN / file.relative_to(folder)).exists():
             log.info("%s replaces the built-in %s=%s", file, file.parent.name, file.stem)
@@ -74,7 +74,8 @@ def _hydra(command: Command) -> Iterator[tuple[Any, list[str]]]:
         with hydra.initialize_config_dir(str(catalog.BUILT_IN), version_base="1.3"):
             program: Any = GlobalHydra.instance().hydra
             if command.folder:
-                program.config_loader.get_search_path().prepend("user", f"file://{command.folder}")
+                (path := program.config_loader.get_search_path()).prepend("user", f"file://{command.folder}")
+                program.config_loader.repository.initialize_sources(path)
             yield program, overrides
     except (yaml.YAMLError, UnicodeDecodeError) as error:
         raise ValueError(f"a config in {command.folder} is not YAML in UTF-8: {error}") from error
