@@ -54,15 +54,17 @@ def test_each_representation_ignores_its_own_changes(lab):
     pixels, pca, colors, mag_lap, hog, bag, pyramid = found
     shift, light, occlusion, turn, swap, permutation, all_permuted = found[pixels]
 
-    def survivors(change):
-        return {name for name, shares in found.items() if shares[change] > 0.85}
+    def best(change, names, gap):
+        """Tell whether these lead all others by `gap`."""
+        others = [shares[change] for name, shares in found.items() if name not in names]
+        return min(found[name][change] for name in names) > max(others) + gap
 
-    assert survivors(shift) == found.keys() - {pixels}
-    assert survivors(light) == {hog, bag, pyramid}
-    assert survivors(occlusion) == {bag, pyramid}
-    assert survivors(turn) == {colors, mag_lap}
-    assert survivors(swap) == {colors, mag_lap, bag}
-    assert survivors(permutation) == {colors}
+    assert best(shift, found.keys() - {pixels}, 0.1)
+    assert best(light, {hog, bag, pyramid}, 0.5)
+    assert best(occlusion, {bag, pyramid}, 0)
+    assert best(turn, {colors, mag_lap}, 0.8)
+    assert best(swap, {colors, mag_lap, bag}, 0.5)
+    assert best(permutation, {colors}, 0.8)
     for name in (pixels, pca, colors):
         assert found[name][all_permuted] == pytest.approx(found[name][shift], abs=0.01)
     for name in (mag_lap, hog, bag, pyramid):
