@@ -42,6 +42,8 @@ def test_a_newcomers_mistakes_get_their_remedy():
         torchfeat.HOG()(channels_last)
     with pytest.raises(ValueError, match=r"30 channels is too large; if images are not \(B, C, H, W\)"):
         torchfeat.Histogram(kernel="hard")(channels_last)
+    with pytest.raises(ValueError, match="did you mean 'rbf'"):
+        torchfeat.SVM("rbg")
     with pytest.raises(TypeError, match="wrap it in a DataLoader"):
         torchfeat.KMeans(2).fit(torch.utils.data.TensorDataset(channels_last))
 

@@ -29,6 +29,15 @@ def test_line_votes_equal_scikit_images_on_every_path(height, width, bins):
         assert HoughLines(bins)(masks).equal(expected)
 
 
+@pytest.mark.parametrize("threads", [1, 2])
+def test_the_kernels_gradient_is_the_transpose_of_the_votes(threads):
+    edges, other = torch.zeros(2, 1, 70, 90).double().requires_grad_(), torch.rand(2, 1, 70, 90).double()
+    direction = torch.randn_like(HoughLines(12)(other))
+    with with_kernels(threads):
+        (gradient,) = torch.autograd.grad(HoughLines(12)(edges), edges, direction)
+    assert_close((gradient * other).sum(), (direction * HoughLines(12)(other)).sum())
+
+
 @pytest.mark.parametrize("name", ["camera", "brick", "text", "coins"])
 def test_lines_are_scikit_images_peaks(device, name):
     edges = edges_of(name, 2)

@@ -228,3 +228,20 @@ def test_channels_that_do_not_fit_are_named():
         Histogram([4, 4])(torch.rand(1, 4, 9))
     with pytest.raises(ValueError, match="multiple of 2 channels, got 3"):
         Histogram(group=2)(torch.rand(1, 3, 9))
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("options", [{"circular": [True, False], "grid": 2}, {"group": 1}])
+def test_the_kernels_gradients_are_torchs(threads, options):
+    stage, weights = Histogram([4, 1 + len(options)], **options), torch.rand(2, 40, 60, dtype=torch.float64)
+    x = torch.randint(-2, 19, (2, 2, 40, 60)).double() / 16  # Many lie on a centre, and some outside the range.
+    x[1] += torch.rand(2, 40, 60) / 16
+
+    def gradients():
+        loss = stage(x.requires_grad_(), weights).square().sum()
+        (first,) = torch.autograd.grad(loss, x, create_graph=True)
+        return *torch.autograd.grad(loss, x, retain_graph=True), *torch.autograd.grad(first.square().sum(), x)
+
+    with with_kernels(threads):
+        result = gradients()
+    torch.testing.assert_close(result, gradients(), atol=1e-14, rtol=1e-7)

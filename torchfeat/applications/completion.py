@@ -158,4 +158,4 @@ def _pasted(image: Tensor, blended: Tensor, region: Tensor) -> Tensor:
         blended = blended.clamp(min(0, float(known.min())), max(1, float(known.max())))
     else:
         blended = (blended.clamp(0, 1) * torch.iinfo(image.dtype).max).round()
-    return torch.where(region, blended.to(image.dtype), image)
+    return torch.where(region, blended, image.to(blended.dtype)).to(image.dtype)  # torch 2.11 has none for uint16.

@@ -50,7 +50,7 @@ def _optimize(
     matrix: np.ndarray, samples: np.ndarray, signs: np.ndarray, ridge: np.ndarray, tol: float, a: np.ndarray
 ) -> float:
     """Minimise a' (K + ridge) a / 2 - signs' a, over a that sum to 0 and have those signs. Return the bias."""
-    gradient, rising, falling = -signs, np.argmax(signs), np.argmin(signs)
+    gradient, rising, falling = -signs, int(np.argmax(signs)), int(np.argmin(signs))
     # These are infinite for a coefficient whose sign bars it from rising, or from falling.
     cannot_rise, cannot_fall = np.where(signs > 0, 0, np.inf), np.where(signs < 0, 0, np.inf)
     for step in range(_STEPS_A_SAMPLE * len(a) + 1000):

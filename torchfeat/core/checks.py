@@ -1,5 +1,6 @@
 """Checks of arguments and inputs. Each error says what was expected, what came, and what to do."""
 
+import difflib
 import math
 import re
 from collections.abc import Callable, Collection, Sequence
@@ -68,7 +69,8 @@ def check_bool(name: str, value: object) -> bool:
 def check_choice(name: str, value: object, choices: Collection[str]) -> str:
     """Return `value`, if it is one of `choices`."""
     if not isinstance(value, str) or value not in choices:
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}")
+        meant = "".join(f"; did you mean {each!r}?" for each in difflib.get_close_matches(str(value), choices, 1))
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}{meant}")
     return value
 
 

@@ -68,6 +68,12 @@ class Ranks:
                 raise each.kind(each.message)
         return tree_map_only(_Parcel, _Parcel.open, results)
 
+    def each(self, work: Callable[[], T]) -> T:
+        """Do `work` on every rank, and return this rank's result. A failure on any is raised on all."""
+        own: list[T] = []
+        self.together(lambda: own.append(work()))
+        return own[0]
+
     def gather(self, value: T) -> list[T]:
         """Return every rank's `value`, in their order."""
         return self.together(lambda: value)

@@ -39,13 +39,9 @@ def moments(
     If only the scatter's leading eigenvalues matter, `used` tells from all of them, largest first, how many do.
     """
     rows = Rows.of(batches)
-    own: list[Moments] = []
-
-    def summary() -> Moments | None:
-        own.extend(_own_moments(rows.own, diagonal, used))
-        return own[0]._replace(scatter=own[0].mean) if own else None  # The scatters are summed, not gathered.
-
-    parts = present(rows.ranks.together(summary))
+    own = rows.ranks.each(lambda: _own_moments(rows.own, diagonal, used))
+    # The scatters are summed, not gathered.
+    parts = present(rows.ranks.gather(own[0]._replace(scatter=own[0].mean) if own else None))
     if rows.ranks.size == 1:
         return own[0]
     for part in parts:
@@ -168,14 +164,9 @@ def sample(batches: Iterable[Tensor], size: int, seed: int) -> Tensor:
     host, so they depend neither on the device nor on the batch sizes.
     """
     rows = Rows.of(batches)
-    ranks, own = rows.ranks, []
-
-    def count() -> int | None:
-        reservoir, seen = _reservoir(rows.own, size, [seed, ranks.rank] if ranks.rank else seed)
-        own.extend(reservoir)
-        return seen or None
-
-    counts = ranks.together(count)
+    ranks = rows.ranks
+    own, seen = ranks.each(lambda: _reservoir(rows.own, size, [seed, ranks.rank] if ranks.rank else seed))
+    counts = ranks.gather(seen or None)
     total = sum(present(counts))
     if ranks.size == 1:
         return own[0]

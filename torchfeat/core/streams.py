@@ -184,7 +184,7 @@ def _pair(x: Any, y: Any = None) -> tuple[Any, Tensor | None]:
             raise TypeError("labels must be numbers; replace each class name by its index") from None
         if y.shape[:1] != x.shape[:1]:
             raise ValueError(f"expected one label for each of {len(x)} samples, got labels of shape {tuple(y.shape)}")
-    return (x.detach() if isinstance(x, Tensor) else torch.from_numpy(np.require(x, requirements="CW"))), y
+    return (x.detach() if isinstance(x, Tensor) else torch.from_numpy(np.require(x, requirements=["C", "W"]))), y
 
 
 def _checked(batches: Iterator[Batch]) -> Iterator[Batch]:

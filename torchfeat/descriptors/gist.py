@@ -20,7 +20,7 @@ from torchfeat.core.layout import to_float
 from torchfeat.core.numerics import no_autocast, safe_sqrt
 from torchfeat.core.reshape import resize
 from torchfeat.core.stage import Stage
-from torchfeat.filters.borders import extend
+from torchfeat.filters.borders import framed
 from torchfeat.filters.color import to_gray
 from torchfeat.filters.fourier import filtered
 
@@ -81,7 +81,7 @@ class GIST(Stage):
     def _describe(self, pixels: Tensor) -> Tensor:
         margin = self.size // 8
         pixels = (255 * resize(pixels, (self.size, self.size)).relu()).log1p()
-        spectrum = torch.fft.fft2(_evened(_framed(pixels, margin), self.size), norm="forward")[:, :, None]
+        spectrum = torch.fft.fft2(_evened(framed(pixels, margin, "symmetric"), self.size), norm="forward")[:, :, None]
         side, kind, means = self.size + 2 * margin, (pixels.dtype, pixels.device), []
         for scale, step in enumerate(self._steps):
             responses = filtered(spectrum, _bands(side, scale, self.orientations, *kind), step)
@@ -89,10 +89,6 @@ class GIST(Stage):
             down, across = (_cell_shares(self.size, margin, step, cells, *kind) for cells in self.grid)
             means.append(down @ (safe_sqrt(real.square().addcmul(imaginary, imaginary)) @ across.T))
         return torch.stack(means, 2).flatten(1)
-
-
-def _framed(pixels: Tensor, margin: int) -> Tensor:
-    return extend(extend(pixels, -1, margin, margin, "symmetric"), -2, margin, margin, "symmetric")
 
 
 def _evened(pixels: Tensor, size: int) -> Tensor:

@@ -12,7 +12,7 @@ from torch import Tensor
 from torchfeat.core.fusion import constant
 from torchfeat.core.numerics import safe_divide, signed_power, unit_length
 from torchfeat.descriptors.orientation import orientation_votes
-from torchfeat.filters.gradient import differences, polar
+from torchfeat.filters.gradient import differences, polar, sobel
 from torchfeat.filters.smoothing import smooth
 
 SIDE = 20
@@ -29,8 +29,7 @@ _SMOOTHING = tuple(
 
 def dominant_direction(patches: Tensor) -> Tensor:
     """Return the peak `(N,)` of each patch's histogram of gradients, in radians clockwise on the screen from +x."""
-    dx, dy = differences(patches, inside=1.0, border=1.0)
-    magnitude, turns = polar(smooth(dx, (1, 2, 1), -2, "replicate"), smooth(dy, (1, 2, 1), -1, "replicate"))
+    magnitude, turns = polar(*sobel(patches))
     bell = _bell(patches.shape[1], patches.shape[1] / 6, patches.dtype, patches.device)
     weights, places = (magnitude * bell.outer(bell)).flatten(1), turns.flatten(1) * _FINE_DIRECTIONS
     lower = places.detach().nan_to_num().floor()  # With so many bins, a scatter is quicker than `orientation_votes`.

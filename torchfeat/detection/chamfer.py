@@ -24,9 +24,9 @@ from torchfeat.core.stage import Stage
 from torchfeat.detection.peaks import as_columns, check_limit, local_peaks, separate
 from torchfeat.detection.stencils import MAX_REACH, under_points
 from torchfeat.filters.distance import distance_transform
-from torchfeat.filters.edges import check_edges, sobel, strengths
-from torchfeat.filters.gradient import length
-from torchfeat.filters.smoothing import gaussian_taps, smooth
+from torchfeat.filters.edge_maps import check_edges, strengths
+from torchfeat.filters.gradient import length, sobel
+from torchfeat.filters.smoothing import blur, gaussian_taps
 
 MAX_POSES = 10_000
 
@@ -221,7 +221,6 @@ def _posed(points: Tensor, scales: Tensor, radians: Tensor) -> Tensor:
 
 def _directions(edges: Tensor) -> Tensor:
     """Return the cosine and sine `(B, 2, H, W)` of twice the direction across the edges, by the structure tensor."""
-    dx, dy = sobel(edges, _THIN)
-    doubled = torch.cat([dx * dx - dy * dy, 2 * dx * dy], 1)
-    doubled = smooth(smooth(doubled, _WIDE, -2, "zeros"), _WIDE, -1, "zeros")
+    dx, dy = sobel(blur(edges, _THIN, "reflect"))
+    doubled = blur(torch.cat([dx * dx - dy * dy, 2 * dx * dy], 1), _WIDE, "zeros")
     return doubled * (doubled.square().sum(1, keepdim=True) + 1e-6).rsqrt()

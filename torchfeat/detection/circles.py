@@ -16,7 +16,7 @@ from torchfeat.core.fusion import constant
 from torchfeat.core.stage import Stage
 from torchfeat.detection.peaks import Peak, as_columns, check_limit, local_peaks, separate
 from torchfeat.detection.stencils import MAX_REACH, under_points
-from torchfeat.filters.edges import check_edges, strengths
+from torchfeat.filters.edge_maps import check_edges, strengths
 
 _STEPS_A_VOTE = 16
 """Rounding to this removes the error of the FFT, so that equal counts tie."""

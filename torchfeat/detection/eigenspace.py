@@ -11,6 +11,7 @@ from torch import Tensor
 
 from torchfeat.core.chunks import map_chunks
 from torchfeat.core.numerics import linear, no_autocast
+from torchfeat.detection.scoring import shifted_sum
 from torchfeat.filters.correlation import fastest_method, in_tiles
 from torchfeat.subspace.scorer import EigenspaceScorer
 
@@ -74,9 +75,7 @@ def _by_rows(maps: Tensor, templates: Tensor, dilation: int) -> Tensor:
 
 def _box_sums(maps: Tensor, size: torch.Size, dilation: int) -> Tensor:
     """Sum each window of `(B, D, H, W)`, giving `(B, 1, H', W')`."""
-    sums = maps.sum(1, keepdim=True)
+    sums = maps.sum(1)
     for dim, count in zip((2, 3), size, strict=True):
-        length = sums.shape[dim] - (count - 1) * dilation
-        parts = [sums.narrow(dim, index * dilation, length) for index in range(count)]
-        sums = sum(parts[1:], parts[0])
-    return sums
+        sums = shifted_sum(sums[:, None].expand(-1, count, -1, -1), dim, dilation)
+    return sums[:, None]

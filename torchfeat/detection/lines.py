@@ -12,11 +12,20 @@ from torch import Tensor
 
 from torchfeat.core.checks import check_float, check_int
 from torchfeat.core.chunks import chunk_length
-from torchfeat.core.fusion import constant, expecting, is_transformed, kernels, needs_gradient, recomputed
+from torchfeat.core.fusion import (
+    by_autograd,
+    constant,
+    expecting,
+    is_transformed,
+    kernels,
+    needs_gradient,
+    recomputed,
+    with_adjoint,
+)
 from torchfeat.core.numerics import reduce_by
 from torchfeat.core.stage import Stage
 from torchfeat.detection.peaks import as_columns, check_limit, local_peaks, separate
-from torchfeat.filters.edges import check_edges, strengths
+from torchfeat.filters.edge_maps import check_edges, strengths
 
 MAX_BINS = 36_000
 
@@ -74,17 +83,8 @@ class HoughLines(Stage):
         return found
 
     def _votes(self, edges: Tensor) -> Tensor:
-        (height, width), values = edges.shape[2:], strengths(edges, self.working_type(edges)).flatten(1)
-        tally = functools.partial(_tally, width=width, reach=math.ceil(math.hypot(height, width)))
-        normals = _normals(self.bins, edges.device)
-        if edges.is_cpu and not is_transformed(values) and not needs_gradient([values]) and len(values):
-            # Few pixels are edges, and on a CPU it costs nothing to ask which.
-            with expecting(len(values)):
-                lit = [(image, image.bool().nonzero()[:, 0]) for image in values]
-                votes = torch.cat([tally(image[None, pixels], pixels, normals) for image, pixels in lit])
-        else:
-            votes = tally(values, torch.arange(height * width, device=edges.device), normals)
-        return votes.mT[:, None]
+        values = strengths(edges, self.working_type(edges)).flatten(1)
+        return _Accumulator(edges.shape[2], edges.shape[3], _normals(self.bins, edges.device)).votes(values).mT[:, None]
 
 
 def _half_turns(row: int, column: int, *, last: int, bins: int) -> list[tuple[int, int]]:
@@ -97,20 +97,54 @@ def _normals(bins: int, device: torch.device) -> Tensor:
     return torch.stack([thetas.cos(), thetas.sin()], 1)
 
 
-def _tally(values: Tensor, pixels: Tensor, normals: Tensor, *, width: int, reach: int) -> Tensor:
-    """Return the votes `(B, bins, 2 reach + 1)` of `pixels` `(N,)`, as `y * width + x`, with `values` `(B, N)`."""
-    x, y, rhos = (pixels % width).double(), (pixels // width).double(), 2 * reach + 1
-    if fast := kernels(f"{__name__}_kernels", values, nanoseconds=5 * values.numel() * normals.shape[0]):
-        votes = values.new_zeros(len(values), len(normals), rhos)
-        fast.tally(values.contiguous(), x, y, normals, votes)
+class _Accumulator:
+    """The votes `(B, bins, rhos)` of flattened images of one size."""
+
+    def __init__(self, height: int, width: int, normals: Tensor) -> None:
+        self._area, self._width, self._normals = height * width, width, normals
+        self._rhos = 2 * math.ceil(math.hypot(height, width)) + 1
+
+    def votes(self, values: Tensor) -> Tensor:
+        if not values.is_cpu or is_transformed(values) or not len(values):
+            return self._of_all(values)
+        voters = self._area if needs_gradient([values]) else self._area // 16
+        work = 5 * len(values) * voters * len(self._normals)
+        self._fast = kernels(f"{__name__}_kernels", values.detach(), nanoseconds=work)
+        return with_adjoint(values, self._of_edges, self._spread, self._of_all)
+
+    def _of_all(self, values: Tensor) -> Tensor:
+        return self._tally(values, torch.arange(self._area, device=values.device))
+
+    def _of_edges(self, values: Tensor) -> Tensor:
+        """Let only the few pixels that are not 0 vote. On a CPU it costs no wait to ask which they are."""
+        votes = values.new_zeros(len(values), len(self._normals), self._rhos)
+        for image, own in zip(values, votes, strict=True):
+            pixels = image.bool().nonzero()[:, 0]
+            if self._fast:
+                self._fast.tally(image[pixels], *self._places(pixels), self._normals, own)
+            else:
+                own[:] = self._tally(image[None, pixels], pixels)
         return votes
 
-    def of_directions(values: Tensor, *, normals: Tensor) -> Tensor:
-        rho, count = x * normals[:, :1] + y * normals[:, 1:], normals.shape[0]
-        starts = torch.arange(count, device=x.device)[:, None] * rhos + reach
-        cells = (rho.add(rho.sign(), alpha=0.5).long() + starts).flatten()
-        return reduce_by(values.T.repeat(count, 1), cells, count * rhos).T.unflatten(1, (count, rhos))
+    def _spread(self, values: Tensor, gradient: Tensor) -> Tensor:
+        if not self._fast:
+            return by_autograd(self._of_all, [values], [0], gradient)[0]
+        sums = torch.zeros_like(values, memory_format=torch.contiguous_format)
+        self._fast.spread(gradient.contiguous(), *self._places(torch.arange(self._area)), self._normals, sums)
+        return sums
 
-    each = 8 * x.shape[0] if torch.compiler.is_compiling() else (len(values) + 7) * len(x)
-    groups = normals.split(chunk_length(each, x.device))
-    return torch.cat([recomputed(functools.partial(of_directions, normals=group), values) for group in groups], 1)
+    def _places(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        return (pixels % self._width).double(), (pixels // self._width).double()
+
+    def _tally(self, values: Tensor, pixels: Tensor) -> Tensor:
+        (x, y), rhos = self._places(pixels), self._rhos
+
+        def of_directions(values: Tensor, *, normals: Tensor) -> Tensor:
+            rho, count = x * normals[:, :1] + y * normals[:, 1:], normals.shape[0]
+            starts = torch.arange(count, device=x.device)[:, None] * rhos + rhos // 2
+            cells = (rho.add(rho.sign(), alpha=0.5).long() + starts).flatten()
+            return reduce_by(values.T.repeat(count, 1), cells, count * rhos).T.unflatten(1, (count, rhos))
+
+        each = 8 * x.shape[0] if torch.compiler.is_compiling() else (len(values) + 7) * len(x)
+        groups = self._normals.split(chunk_length(each, x.device))
+        return torch.cat([recomputed(functools.partial(of_directions, normals=group), values) for group in groups], 1)

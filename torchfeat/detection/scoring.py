@@ -31,7 +31,7 @@ def correlate(maps: Tensor, template: Tensor, dilation: int = 1) -> Tensor:
         with no_autocast(maps.device):
             responses = template.flatten(1).T.expand(chunk.shape[0], -1, -1).bmm(chunk.flatten(2))
         responses = responses.view(chunk.shape[0], height, width, *chunk.shape[2:])
-        return _shifted_sum(_shifted_sum(responses, 3, dilation), 3, dilation)[:, None]
+        return shifted_sum(shifted_sum(responses, 3, dilation), 3, dilation)[:, None]
 
     return map_chunks(of_chunk, maps, floats_each=height * width * maps.shape[2] * maps.shape[3])
 
@@ -44,7 +44,7 @@ def _shifts(template: torch.Size, size: torch.Size, dilation: int, group: int) -
     return F.pad(shifts, (0, -len(shifts) % group)).view(-1, group).to(torch.uint64)
 
 
-def _shifted_sum(x: Tensor, dim: int, dilation: int) -> Tensor:
+def shifted_sum(x: Tensor, dim: int, dilation: int) -> Tensor:
     """Sum over axis 1, with slice i moved back along `dim` by `i * dilation`."""
     count = x.shape[dim] - (x.shape[1] - 1) * dilation
     if torch.compiler.is_compiling() or x.requires_grad:  # The backward pass of `unfold` would fill every shift.

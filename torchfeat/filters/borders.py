@@ -20,6 +20,16 @@ def extend(x: Tensor, dim: int, before: int, after: int, border: str) -> Tensor:
     return materialize(torch.cat([start, x, end], dim))
 
 
+def framed(x: Tensor, margin: int, border: str) -> Tensor:
+    """Add a margin on all sides of the last two axes."""
+    return extend(extend(x, -1, margin, margin, border), -2, margin, margin, border)
+
+
+def neighbor(around: Tensor, down: int, right: int) -> Tensor:
+    """Return one neighbour of each pixel, from a map that is `framed` by 1."""
+    return around.narrow(-2, 1 + down, around.shape[-2] - 2).narrow(-1, 1 + right, around.shape[-1] - 2)
+
+
 @constant
 def sources(size: int, margin: int, border: str) -> Tensor:
     """Return, on the CPU, the position that each place of an axis with a margin at both ends repeats."""

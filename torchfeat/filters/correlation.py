@@ -24,7 +24,7 @@ METHODS = ("direct", "separable", "fft")
 Finish = Callable[[Tensor], Tensor]
 """A function of the responses `(B, C, K, H, W)` at each pixel, to `(B, D, H, W)`. It runs on pieces in cache."""
 
-_TILE, _GPU_TILE = 272, 2000
+_TILE, _GPU_TILE = 336, 2000
 """Larger images are cut into tiles, which bounds the kernels' spectra and keeps the work in cache."""
 
 

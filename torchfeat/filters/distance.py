@@ -16,7 +16,7 @@ from torchfeat.core.chunks import empty, map_chunks
 from torchfeat.core.fusion import kernels
 from torchfeat.core.numerics import safe_sqrt
 from torchfeat.core.stage import Stage
-from torchfeat.filters.edges import check_edges, strengths
+from torchfeat.filters.edge_maps import check_edges, strengths
 
 MAX_SIDE = 1 << 15
 

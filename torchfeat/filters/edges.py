@@ -11,14 +11,15 @@ import torch
 from torch import Tensor
 
 from torchfeat.core.bands import map_bands
-from torchfeat.core.checks import check_bool, check_float, check_images, check_tensor, name_of
+from torchfeat.core.checks import check_bool, check_float, check_images
 from torchfeat.core.chunks import empty, map_chunks
-from torchfeat.core.fusion import fused, kernels, materialize
+from torchfeat.core.fusion import fused, kernels
 from torchfeat.core.stage import Stage
-from torchfeat.filters.borders import extend
+from torchfeat.filters.borders import framed, neighbor
 from torchfeat.filters.color import to_gray
 from torchfeat.filters.derivatives import MAX_SIGMA
-from torchfeat.filters.smoothing import Taps, gaussian_taps, smooth
+from torchfeat.filters.gradient import sobel
+from torchfeat.filters.smoothing import Taps, blur, gaussian_taps
 
 _FLAT = 1e-6
 """kornia adds this to the squared magnitude."""
@@ -28,6 +29,8 @@ _ROUNDING = 1e-11
 
 _NORMALS = ((0, 1), (1, 0), (1, 1), (1, -1))
 """The steps (down, right) to a neighbour across an edge."""
+
+_PLANES = {"n": 3, "h": 480, "w": 640}
 
 
 class EdgeMap(Stage):
@@ -77,49 +80,13 @@ class EdgeMap(Stage):
         return edges.to(self.result_type(images))
 
 
-def check_edges(owner: object, edges: Tensor, *, one_channel: bool = True) -> None:
-    """Require edge maps `(B, 1, H, W)`: strengths in floating point, or a mask of any other type."""
-    check_tensor(owner, edges)
-    check_images(owner, edges if edges.is_floating_point() else edges.new_empty((), dtype=torch.uint8).expand_as(edges))
-    if one_channel and edges.shape[1] != 1:
-        raise ValueError(
-            f"{name_of(owner)} expects edge maps (B, 1, H, W), got shape {tuple(edges.shape)}; put EdgeMap before it"
-        )
-
-
-def strengths(edges: Tensor, dtype: torch.dtype) -> Tensor:
-    """Return edge maps as `dtype`. In a mask of booleans or integers, every value but 0 is a full edge."""
-    return (edges if edges.is_floating_point() else edges.bool()).to(dtype)
-
-
-def sobel(planes: Tensor, taps: Taps) -> tuple[Tensor, Tensor]:
-    """Return Sobel's dx and dy of `(..., H, W)`, after a blur by `taps`."""
-    blurred = smooth(materialize(smooth(planes, taps, -2, "reflect")), taps, -1, "reflect")
-    around = _with_margin(blurred, "replicate")
-    dx = [_shifted(around, down, 1) - _shifted(around, down, -1) for down in (-1, 0, 1)]
-    dy = [_shifted(around, 1, right) - _shifted(around, -1, right) for right in (-1, 0, 1)]
-    return materialize((dx[0] + dx[2]).add(dx[1], alpha=2)), materialize((dy[0] + dy[2]).add(dy[1], alpha=2))
-
-
-def _shifted(around: Tensor, down: int, right: int) -> Tensor:
-    """Return each pixel's neighbour, from a map with a margin of one."""
-    return around.narrow(-2, 1 + down, around.shape[-2] - 2).narrow(-1, 1 + right, around.shape[-1] - 2)
-
-
-def _with_margin(x: Tensor, border: str) -> Tensor:
-    return extend(extend(x, -1, 1, 1, border), -2, 1, 1, border)
-
-
-_PLANES = {"n": 3, "h": 480, "w": 640}
-
-
 @fused("n h w -> n h w", nanoseconds=lambda planes, taps: (25 + len(taps)) * planes.numel(), typical=_PLANES)
 def _ridges(planes: Tensor, *, taps: Taps) -> Tensor:
     """Return the squared magnitude where it peaks along the gradient, rounded to 45 degrees, and -1 elsewhere."""
-    dx, dy = sobel(planes, taps)
-    around = _with_margin(dx * dx + dy * dy, "zeros")
-    own, slope = _shifted(around, 0, 0), math.tan(math.pi / 8)
-    before, after = ([_shifted(around, sign * down, sign * right) for down, right in _NORMALS] for sign in (-1, 1))
+    dx, dy = sobel(blur(planes, taps, "reflect"))
+    around = framed(dx * dx + dy * dy, 1, "zeros")
+    own, slope = neighbor(around, 0, 0), math.tan(math.pi / 8)
+    before, after = ([neighbor(around, sign * down, sign * right) for down, right in _NORMALS] for sign in (-1, 1))
     # Of two equal pixels side by side the first is kept. Equal diagonal neighbours leave it to the line between them.
     level, upright = ((own > before[axis]) & (own >= after[axis]) for axis in (0, 1))
     diagonal = own > torch.where(dx * dy > 0, before[2].maximum(after[2]), before[3].maximum(after[3]))
@@ -144,15 +111,15 @@ def _follow(ridges: Tensor, low: float, high: float) -> Tensor:
 
 @fused("n h w -> n h w", nanoseconds=lambda planes, taps, **_: (50 + len(taps)) * planes.numel(), typical=_PLANES)
 def _soft_ridges(planes: Tensor, *, taps: Taps, low: float, high: float) -> Tensor:
-    dx, dy = sobel(planes, taps)
+    dx, dy = sobel(blur(planes, taps, "reflect"))
     squares = dx * dx + dy * dy + _FLAT
     # Across a blurred step the logarithm is a parabola, so three values tell how far away its top is.
-    around = _with_margin(squares.log(), "replicate")
+    around = framed(squares.log(), 1, "replicate")
     cos, sin = dx * dx - dy * dy, 2 * dx * dy  # Those of twice the direction, which weigh the two nearest normals.
     nearness = torch.zeros_like(squares)
     for (down, right), weight in zip(_NORMALS, (cos, -cos, sin, -sin), strict=True):
-        before, after = _shifted(around, -down, -right), _shifted(around, down, right)
-        bend = (2 * _shifted(around, 0, 0) - before - after).relu()
+        before, after = neighbor(around, -down, -right), neighbor(around, down, right)
+        bend = (2 * neighbor(around, 0, 0) - before - after).relu()
         nearness = nearness + weight.relu() * (bend - (after - before).abs() / 2).relu() / (bend + 1e-3)
     rise = ((squares.sqrt() - low) / (high - low)).clamp(0, 1)
     return rise * rise * (3 - 2 * rise) * nearness / (cos.abs() + sin.abs() + _FLAT**2)

@@ -49,9 +49,9 @@ def _flood(states: np.ndarray, width: int) -> None:
         states[pixel] = _KEPT
     while count:
         count -= uint64(1)
-        pixel = uint64(waiting[count])
+        kept = uint64(waiting[count])
         for step in around:
-            waiting[count] = other = pixel + uint64(step)
+            waiting[count] = other = kept + uint64(step)
             is_weak = states[other] & uint8(_WEAK)
             states[other] += is_weak
             count += is_weak

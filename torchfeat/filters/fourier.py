@@ -12,7 +12,7 @@ from torchfeat.core.fusion import is_transformed, needs_gradient
 
 def fast_length(least: int) -> int:
     """Round up to a power of two times a small number."""
-    return min([factor << ((least - 1) // factor).bit_length() for factor in (1, 3, 5, 7, 9)])
+    return min([factor << ((least - 1) // factor).bit_length() for factor in (1, 3, 5, 7, 9, 15, 25)])
 
 
 def spectra_of(kernels: Tensor, height: int, width: int) -> Tensor:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from torchfeat.core.fusion import backward_by, materialize
 from torchfeat.core.numerics import safe_sqrt
+from torchfeat.filters.borders import framed, neighbor
 
 _FLAT = 1e-9
 """A gradient below this has no magnitude. It is far under one step of a 16-bit image."""
@@ -62,6 +63,14 @@ def _differences_adjoint(of_dx: Tensor, of_dy: Tensor, images: Tensor) -> Tensor
 def _differences(images: Tensor) -> tuple[Tensor, Tensor]:
     extended = _extended(images, -1, 1.0)
     return _across(extended), _down(extended[..., 1:-1], 1.0)
+
+
+def sobel(images: Tensor) -> tuple[Tensor, Tensor]:
+    """Return Sobel's dx and dy, which are 8 times the slope. Border pixels continue outwards."""
+    around = framed(images, 1, "replicate")
+    dx = [neighbor(around, down, 1) - neighbor(around, down, -1) for down in (-1, 0, 1)]
+    dy = [neighbor(around, 1, right) - neighbor(around, -1, right) for right in (-1, 0, 1)]
+    return materialize((dx[0] + dx[2]).add(dx[1], alpha=2)), materialize((dy[0] + dy[2]).add(dy[1], alpha=2))
 
 
 def strongest(dx: Tensor, dy: Tensor) -> tuple[Tensor, Tensor]:

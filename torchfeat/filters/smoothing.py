@@ -30,6 +30,11 @@ def smooth(images: Tensor, taps: Sequence[float], dim: int, border: str) -> Tens
     return _slide(extend(images, dim, len(taps) // 2, (len(taps) - 1) // 2, border), tuple(taps), dim)
 
 
+def blur(images: Tensor, taps: Sequence[float], border: str) -> Tensor:
+    """Apply `smooth` down and across."""
+    return smooth(materialize(smooth(images, taps, -2, border)), taps, -1, border)
+
+
 def _slide_adjoint(gradient: Tensor, padded: Tensor, taps: Taps, dim: int) -> Tensor:
     widened = materialize(F.pad(gradient, [0, 0] * (-1 - dim) + [len(taps) - 1] * 2))
     return materialize(_slide(widened, taps[::-1], dim))

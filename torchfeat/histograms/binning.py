@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from torchfeat.core.chunks import chunk_length, empty, map_chunks
-from torchfeat.core.fusion import expecting, kernels, recomputed
+from torchfeat.core.fusion import expecting, kernels, recomputed, with_adjoint
 from torchfeat.core.layout import to_float
 from torchfeat.histograms.axes import Axes, columns
 from torchfeat.histograms.places import KERNELS, wrap
@@ -49,9 +49,18 @@ class Binning:
 
     def count(self, values: Tensor, shifts: Tensor | None, weights: Tensor | None, size: int) -> Tensor:
         """Return the sums `(B, size)` of the votes, moved by `shifts` `(N,)` and times `weights` `(B, N)`."""
-        if fast := self._kernels(values, weights):
-            return self._count_by(fast, values, shifts, weights, size)
+        plain = functools.partial(self._count, shifts=shifts, weights=weights, size=size)
+        if not (fast := self._kernels(values.detach(), weights)):
+            return plain(values)
 
+        def slopes(values: Tensor, gradient: Tensor) -> Tensor:
+            result = empty(values.shape, values, self.dtype)
+            self._by_kernel(fast, values, shifts, weights, _as_sums(gradient), slopes=result)
+            return result
+
+        return with_adjoint(values, lambda values: self._count_by(fast, values, shifts, weights, size), slopes, plain)
+
+    def _count(self, values: Tensor, *, shifts: Tensor | None, weights: Tensor | None, size: int) -> Tensor:
         def tally(piece: slice, values: Tensor, *others: Tensor) -> Tensor:
             slots, shares = self._votes(values, *others[len(others) - len(self._state) :])
             slots = slots if shifts is None else slots + shifts[piece]
@@ -69,9 +78,8 @@ class Binning:
     def read(self, values: Tensor, tables: Tensor) -> Tensor:
         """Return the mean `(B, N)` of the entries of `tables` `(B, slots)` for which each sample votes."""
         if fast := self._kernels(values, tables):
-            distinct, found = tables[:1] if tables.stride(0) == 0 else tables, empty(values.shape[::2], tables)
-            entries = F.pad(distinct, (0, 1))[:, None, :, None]
-            self._by_kernel(fast, values, None, None, _parts(values), entries, found)
+            found = empty(values.shape[::2], tables)
+            self._by_kernel(fast, values, None, None, _as_sums(tables), found=found)
             return found
 
         def of_images(values: Tensor, tables: Tensor) -> Tensor:
@@ -118,14 +126,14 @@ class Binning:
         lanes = _LANES if is_hard and 4 * _LANES * size < values.shape[2] else 1
         dtype = torch.int32 if is_hard and weights is None and values.shape[2] < 2**31 else torch.float64
         sums = values.new_zeros(len(values), _parts(values), size + 1, lanes, dtype=dtype)
-        self._by_kernel(fast, values, shifts, weights, sums.shape[1], sums, None)
+        self._by_kernel(fast, values, shifts, weights, sums)
         return (sums.sum((1, 3)) if sums.shape[1] * lanes > 1 else sums.flatten(1))[:, :size].double()
 
     def _by_kernel(
-        self, fast: Any, values: Tensor, shifts: Any, weights: Any, parts: int, sums: Tensor, found: Tensor | None
+        self, fast: Any, values: Tensor, shifts: Any, weights: Any, sums: Tensor, found: Any = None, slopes: Any = None
     ) -> None:
         values, rules = self._for_kernel(values)
-        fast.vote(values.contiguous(), *rules, shifts, weights, parts, sums, found)
+        fast.vote(values.contiguous(), *rules, shifts, weights, _parts(values), sums, found, slopes)
 
     def _for_kernel(self, values: Tensor) -> tuple[Tensor, Rules]:
         """Return the values as the CPU kernel takes them, and its rules for them."""
@@ -134,6 +142,11 @@ class Binning:
     def _wrapped(self, values: Tensor, first: Tensor) -> Tensor:
         values, circular = to_float(values, self.dtype), self.layout.circular
         return wrap(values, first, self.high - self.low, circular) if any(self.axes.circular) else values
+
+
+def _as_sums(tables: Tensor) -> Tensor:
+    """Lay out tables `(B, slots)` for the kernel to read. One that serves all images is not repeated."""
+    return F.pad(tables[:1] if tables.stride(0) == 0 else tables, (0, 1)).contiguous()[:, None, :, None]
 
 
 def _parts(values: Tensor) -> int:

@@ -63,18 +63,20 @@ def vote(
     parts: int,
     sums: np.ndarray,
     found: Any,
+    slopes: Any,
 ) -> None:
     """Add to `sums` `(B, parts, slots + 1, lanes)` the votes of each part of each image of `values` `(B, C, N)`.
 
-    With `found` `(B, N)`, it reads `sums` instead, whose first two axes may then have length 1. `shifts`, `weights` and
-    `found` may be None. The four arguments after `values` are a `binning.Rules`.
+    With `found` `(B, N)`, it reads `sums` instead, whose first two axes may then have length 1. With `slopes`
+    `(B, C, N)`, it gives the derivatives of what it would read. Those two, `shifts` and `weights` may be None.
+    The four arguments after `values` are a `binning.Rules`.
     """
     length = values.shape[2]
     for task in numba.prange(len(values) * parts):
         image, part = divmod(np.int64(task), parts)
         span = length * part // parts, length * (part + 1) // parts
         own = sums[image % len(sums), part % sums.shape[1]]
-        _vote(values[image], axes, numbers, edges, knots, shifts, weights, found, image, span, own)
+        _vote(values[image], axes, numbers, edges, knots, shifts, weights, found, slopes, image, span, own)
 
 
 @numba.njit
@@ -87,11 +89,12 @@ def _vote(
     shifts: Any,
     weights: Any,
     found: Any,
-    image: int,
+    slopes: Any,
+    image: Any,
     span: Any,
     sums: np.ndarray,
 ) -> None:
-    ends, onward = np.empty((len(axes), 2, _RUN), int32), np.empty((len(axes), _RUN), values.dtype)
+    ends, onward = np.empty((len(axes), 2, _RUN), int32), np.empty((len(axes), 2, _RUN), values.dtype)
     for first in range(0, len(numbers), len(axes)):
         for start in range(span[0], span[1], _RUN):
             run = slice(start, min(start + _RUN, span[1]))
@@ -108,6 +111,8 @@ def _vote(
                     _add_axis(values[channel, run], numbers[channel], slots)
             if knots is None:
                 _at_slots(slots, shares, sums, means)
+            elif slopes is not None:
+                _slopes(axes, slots, ends, onward, shares, sums.ravel(), slopes[image, first:, run])
             else:
                 _at_corners(axes, slots, ends, onward, shares, sums.ravel(), means)
 
@@ -134,13 +139,30 @@ def _at_corners(
             slot, share = slots[index], 1.0 if weights is None else weights[index]
             for axis in range(len(axes)):
                 slot += ends[axis, (corner >> axis) & 1, index]
-                share *= onward[axis, index] if (corner >> axis) & 1 else 1 - onward[axis, index]
+                share *= onward[axis, 0, index] if (corner >> axis) & 1 else 1 - onward[axis, 0, index]
             if found is None:
                 sums[uint64(slot)] += share
             else:
                 mean += sums[uint64(slot)] * share
         if found is not None:
             found[index] = mean
+
+
+@numba.njit
+def _slopes(
+    axes: Any, slots: np.ndarray, ends: np.ndarray, onward: np.ndarray, weights: Any, sums: np.ndarray, slopes: Any
+) -> None:
+    for along in range(len(axes)):
+        for index in range(uint64(len(slots))):
+            rise = 0.0
+            for corner in range(1 << len(axes)):
+                slot, share = slots[index], 1.0 if weights is None else weights[index]
+                for axis in range(len(axes)):
+                    upper = onward[axis, int(axis == along), index]
+                    slot += ends[axis, (corner >> axis) & 1, index]
+                    share *= upper if (corner >> axis) & 1 else (axis != along) - upper
+                rise += sums[uint64(slot)] * share
+            slopes[along, index] = rise
 
 
 @numba.njit
@@ -154,12 +176,13 @@ def _add_axis(codes: np.ndarray, rule: np.ndarray, slots: np.ndarray) -> None:
 
 @numba.njit(error_model="numpy")
 def _between(values: np.ndarray, knots: np.ndarray, rule: np.ndarray, ends: np.ndarray, onward: np.ndarray) -> None:
-    """Fill in the slots of the centres below and above each value, and its share in the second."""
+    """Fill in the slots of the centres below and above each value, and its share in the second with its slope."""
     bins, stride, start, circular = rule
     _locate(values, knots[1:], ends[0])
     for index in range(len(values)):
         lower = min(ends[0, index], max(bins - 2 + circular, 0))
         below, above = knots[uint64(lower)], knots[uint64(lower + 1)]
         value = values[index]
-        onward[index] = 0 if value <= below else 1 if value >= above else (value - below) / (above - below)
+        onward[0, index] = 0 if value <= below else 1 if value >= above else (value - below) / (above - below)
+        onward[1, index] = 1 / (above - below) if below <= value <= above and below < above else 0
         ends[0, index], ends[1, index] = start + lower * stride, start + (lower + 1 if lower + 1 < bins else 0) * stride

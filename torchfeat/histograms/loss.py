@@ -88,11 +88,11 @@ class HistogramLoss(Stage):
         binning, values, weights = self.histogram.prepare(x, weights, None if mask is None else mask != 0)
         assert isinstance(binning, Soft)
         sums = self.histogram.count(binning, values, weights, x).unflatten(1, (-1, sum(binning.axes.sizes())))
-        overshoot = binning.overshoot(values)
+        overshoot = binning.overshoot(values, weights)
         if weights is None:
-            return sums, overshoot.sum(2) / max(1, values.shape[2]), binning
+            return sums, overshoot / max(1, values.shape[2]), binning
         total = weights.sum(1, keepdim=True)
-        return sums, (overshoot * weights[:, None]).sum(2) / total.where(total != 0, 1), binning
+        return sums, overshoot / total.where(total != 0, 1), binning
 
     def _compare(self, p: Tensor, q: Tensor, shape: tuple[int, ...], circular: tuple[bool, ...]) -> Tensor:
         if (measure := self.measure or ("emd" if len(shape) == 1 else "chi2")) != "emd":

@@ -1,8 +1,11 @@
 """Linear and Gaussian votes. A value is first placed between two centres, which need not be evenly spaced."""
 
+import functools
+
 import torch
 from torch import Tensor
 
+from torchfeat.core.chunks import map_chunks
 from torchfeat.core.fusion import fused
 from torchfeat.core.layout import to_float
 from torchfeat.histograms.axes import Axes, Columns
@@ -33,11 +36,20 @@ class Soft(Binning):
         numbers = torch.cat([layout.bins, layout.stride, layout.start, layout.circular], 1)
         return self._wrapped(values, knots[:, :1]), Rules(tuple(range(self.axes.group)), numbers, knots=knots)
 
-    def overshoot(self, values: Tensor) -> Tensor:
-        """Return how far `(B, 2 C, N)` values lie below and above the outermost centres, as a share of the range."""
-        values, (first, last) = to_float(values, self.dtype), self._outermost(self._state[0])
-        gain = ~self.layout.circular / (self.high - self.low)
-        return torch.cat([(first - values).relu() * gain, (values - last).relu() * gain], 1)
+    def overshoot(self, values: Tensor, weights: Tensor | None) -> Tensor:
+        """Sum how far values lie below and above the outermost centres, as shares of the range: `(B, 2 C)`."""
+
+        def of_piece(_: slice, values: Tensor, *others: Tensor) -> Tensor:
+            values, (first, last) = to_float(values, self.dtype), self._outermost(others[-1])
+            beyond = (first - values).relu(), (values - last).relu()
+            return torch.cat([(each if weights is None else each * others[0][:, None]).sum(2) for each in beyond], 1)
+
+        def of_images(*tensors: Tensor) -> Tensor:
+            return functools.reduce(torch.add, self._in_pieces(of_piece, tensors, self._state[:1], 1 << 16))
+
+        tensors = [values] if weights is None else [values, weights]
+        sums = map_chunks(of_images, *tensors, floats_each=4 * values.shape[1] * values.shape[2])
+        return sums * (~self.layout.circular / (self.high - self.low))[:, 0].repeat(2)
 
     def _outermost(self, knots: Tensor) -> tuple[Tensor, Tensor]:
         return knots[:, :1], knots.gather(1, self.layout.bins - 1)

@@ -4,13 +4,14 @@ A stage writes its algorithm as a plain torch function and marks it `@fused`. `p
 compiling, `function` dispatches it and gives it a gradient, and `cpu` and `gpu` get the compiled code.
 """
 
-from torchfeat.core.fusion.function import fused, recomputed
-from torchfeat.core.fusion.handwritten import gpu_kernels, kernels
+from torchfeat.core.fusion.function import by_autograd, fused, recomputed
+from torchfeat.core.fusion.handwritten import gpu_kernels, kernels, with_adjoint
 from torchfeat.core.fusion.policy import expecting, fusion, job, needs_gradient
 from torchfeat.core.fusion.tracing import backward_by, constant, is_transformed, materialize
 
 __all__ = [
     "backward_by",
+    "by_autograd",
     "constant",
     "expecting",
     "fused",
@@ -22,4 +23,5 @@ __all__ = [
     "materialize",
     "needs_gradient",
     "recomputed",
+    "with_adjoint",
 ]

@@ -102,8 +102,8 @@ class _Recompute(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         tensors, needed = ctx.saved_tensors, ctx.needs_input_grad[3:]
         chosen = tuple(index for index, need in enumerate(needed) if need)
-        builds_graph, variant, results = torch.is_grad_enabled(), ctx.variant, None
-        if variant and not builds_graph and not is_transformed(gradient):
+        variant, results = ctx.variant, None
+        if variant and not torch.is_grad_enabled() and not is_transformed(gradient):
             is_static = all(isinstance(size, int) for shape in variant.shapes for size in shape)
             variant = variant._replace(
                 dtypes=(*variant.dtypes, _type_name(gradient.dtype)),
@@ -111,15 +111,21 @@ class _Recompute(torch.autograd.Function):
                 differentiate=chosen,
             )
             results = _run(variant, (*tensors, gradient))
-        if results is None:
-            with torch.enable_grad():
-                # Aliases keep apart the gradients of inputs that are, or depend on, one another.
-                inputs = [tensor.view_as(tensor) for tensor in tensors]
-                results = torch.autograd.grad(
-                    ctx.plain(*inputs), [inputs[index] for index in chosen], gradient, create_graph=builds_graph
-                )
-        gradients = iter(results)
+        gradients = iter(results or by_autograd(ctx.plain, tensors, chosen, gradient))
         return None, None, None, *(next(gradients) if need else None for need in needed)
+
+
+def by_autograd(
+    plain: Callable[..., Tensor], tensors: Sequence[Tensor], chosen: Sequence[int], gradient: Tensor
+) -> Sequence[Tensor]:
+    """Run `plain` again, inside a backward pass, and return the gradients of the chosen inputs."""
+    builds_graph = torch.is_grad_enabled()
+    with torch.enable_grad():
+        # Aliases keep apart the gradients of inputs that are, or depend on, one another.
+        inputs = [tensor.view_as(tensor) for tensor in tensors]
+        return torch.autograd.grad(
+            plain(*inputs), [inputs[each] for each in chosen], gradient, create_graph=builds_graph
+        )
 
 
 def _run(variant: Variant, tensors: Sequence[Tensor]) -> Sequence[Tensor] | None:

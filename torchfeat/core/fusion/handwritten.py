@@ -16,6 +16,7 @@ import torch
 from torch import Tensor
 
 from torchfeat.core.fusion import policy
+from torchfeat.core.fusion.function import by_autograd
 from torchfeat.core.fusion.tracing import is_transformed
 
 PROVEN: frozenset[str] = frozenset()
@@ -28,11 +29,35 @@ _launching = threading.Lock()
 def kernels(module: str, *tensors: Tensor, nanoseconds: float) -> Any:
     """Return the module of kernels if this call should use it, else None. `nanoseconds` is its cost in torch.
 
-    Kernels have no backward pass, so a call that needs one gets None.
+    A call that needs a gradient gets None. One that uses `with_adjoint` asks with its input detached.
     """
     if is_transformed(*tensors) or policy.needs_gradient(tensors) or not all(tensor.is_cpu for tensor in tensors):
         return None
     return importlib.import_module(module) if policy.should_compile(module, nanoseconds * 1e-9) else None
+
+
+def with_adjoint(
+    x: Tensor,
+    fast: Callable[[Tensor], Tensor],
+    adjoint: Callable[[Tensor, Tensor], Tensor],
+    plain: Callable[[Tensor], Tensor],
+) -> Tensor:
+    """Return `fast(x)`, whose gradient is `adjoint(x, gradient)`. A backward pass that builds a graph runs `plain`."""
+    return _WithAdjoint.apply(x, fast, adjoint, plain) if policy.needs_gradient([x]) else fast(x)
+
+
+class _WithAdjoint(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, *functions: Any) -> Tensor:
+        fast, ctx.adjoint, ctx.plain = functions
+        ctx.save_for_backward(x)
+        return fast(x).detach()
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        if torch.is_grad_enabled() or is_transformed(gradient):
+            return *by_autograd(ctx.plain, ctx.saved_tensors, [0], gradient), None, None, None
+        return ctx.adjoint(*ctx.saved_tensors, gradient), None, None, None
 
 
 def gpu_kernels(module: str, *tensors: Tensor, nanoseconds: float) -> Any:
