@@ -1,5 +1,6 @@
-import torchfeat
 from benchmarks.sweep.stages import STAGES
+
+import torchfeat
 
 
 def test_the_speed_sweep_has_every_public_stage():

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
@@ -5,7 +6,9 @@ from hypothesis import strategies as st
 from sklearn.covariance import oas
 from torch.testing import assert_close
 
+from torchfeat.core import chunks
 from torchfeat.core.statistics import gram, moments, sample, shrunk_covariance
+from torchfeat.core.streams import Stream
 
 
 @given(st.integers(2, 60), st.integers(1, 9), st.sampled_from([0.0, 1e6]))
@@ -55,3 +58,12 @@ def test_float32_products_are_taken_only_where_no_direction_suffers(change):
 def test_a_gram_matrix_in_strips_is_the_product(device, count, features):
     rows = torch.randn(count, features, dtype=torch.float64, device=device)
     assert_close(gram(rows), rows.T @ rows)
+
+
+def test_a_mapped_file_is_read_in_pieces(tmp_path, monkeypatch):
+    np.save(tmp_path / "rows.npy", np.random.default_rng(0).random((4000, 50), np.float32))
+    rows = np.load(tmp_path / "rows.npy", mmap_mode="r")[::-1]
+    monkeypatch.setattr(chunks, "_FLOATS_A_CORE", 100)
+    pieces = list(Stream.of(rows).rows())
+    assert max(each.untyped_storage().nbytes() for each in pieces) < rows.nbytes / 10
+    assert np.array_equal(torch.cat(pieces), rows)

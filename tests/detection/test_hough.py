@@ -86,6 +86,11 @@ def test_a_pipeline_detects_a_circle_that_crosses_the_border(device):
     assert math.isclose(circles["radii"].item(), 21.5, abs_tol=1)
 
 
+def test_a_photograph_in_place_of_its_edges_is_refused():
+    with pytest.raises(ValueError, match="put EdgeMap before the detector"):
+        HoughCircles([2, 3, 4]).detect(torch.from_numpy(data.camera())[None, None])
+
+
 @pytest.mark.parametrize(
     "stage",
     [HoughLines(), HoughLines(threshold=0), HoughCircles(threshold=0), ChamferMatcher(torch.eye(5), threshold=1e6)],

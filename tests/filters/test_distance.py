@@ -76,3 +76,11 @@ def test_every_value_but_zero_is_a_site(device, dtype):
 def test_a_side_past_the_limit_is_refused():
     with pytest.raises(ValueError, match="at most 32,768 pixels a side"):
         DistanceTransform()(torch.zeros(1, 1, 1, 32769))
+
+
+@each_path
+def test_booleans_that_pillow_stores_as_255_are_sites(threads):
+    masks = torch.tensor([[[[0, 255, 0, 0]]]], dtype=torch.uint8).view(torch.bool)
+    with path(threads):
+        assert DistanceTransform()(masks).flatten().tolist() == [1, 0, 1, 2]
+        assert DistanceTransform(soft=True)(torch.tensor([[[[0, 1, torch.nan]]]])).isnan().all()

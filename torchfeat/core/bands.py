@@ -8,7 +8,7 @@ from collections.abc import Callable
 from torch import Tensor
 
 from torchfeat.core.chunks import chunk_length, empty, map_chunks
-from torchfeat.core.fusion import expecting, is_transformed, needs_gradient
+from torchfeat.core.fusion import expecting, is_plain
 
 _ROWS_A_SHARED_ROW = 8
 """A band is at least this many times as high as the rows that it shares with its neighbours."""
@@ -34,7 +34,7 @@ def map_bands(
         rows: H'. The default counts each row `step * i` of the images.
     """
     height, width = images.shape[2:]
-    if is_transformed(images) or needs_gradient([images]) or not images.is_cpu or not len(images):
+    if not is_plain(images) or not images.is_cpu or not len(images):
         return map_chunks(function, images, floats_each=floats_a_pixel * height * width)
     each = -(-max(2 * chunk_length(floats_a_pixel * width, images.device), _ROWS_A_SHARED_ROW * sum(reach)) // step)
     rows, lead = rows or -(-height // step), -(-reach[0] // step)

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from torchfeat.core.checks import check_features, check_images, check_pair
-from torchfeat.core.fusion import constant, is_transformed, needs_gradient
+from torchfeat.core.fusion import constant, is_plain
 from torchfeat.core.layout import to_float
 from torchfeat.core.numerics import no_autocast
 from torchfeat.core.stage import Stage
@@ -53,8 +53,7 @@ class Resize(Stage):
 
 def resize(images: Tensor, size: tuple[int, int], dtype: torch.dtype = torch.float32) -> Tensor:
     """Do what `Resize` does, in at least the precision of `dtype`."""
-    is_plain = images.is_cpu and not is_transformed(images) and not needs_gradient([images])
-    if is_plain and images.shape[2] >= 3 * size[0] and images.numel() >= 1 << 18:
+    if images.is_cpu and is_plain(images) and images.shape[2] >= 3 * size[0] and images.numel() >= 1 << 18:
         images = _fewer_rows(images, size[0], dtype)
     return F.interpolate(to_float(images, dtype), size, mode="bilinear", antialias=True)
 

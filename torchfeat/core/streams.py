@@ -143,11 +143,11 @@ class Stream:
 
 
 def _cut(data: Tensor | np.ndarray, labels: Any, device: torch.device | None) -> Iterator[Batch]:
-    x, y = _pair(data, labels)
-    length = chunk_length(x[:1].numel(), device or x.device)
-    for start in range(0, len(x), length):
-        piece = slice(start, start + length)
-        yield Batch(x[piece], None if y is None else y[piece], len(x) / len(x[piece]))
+    y, first = _labels_of(data, labels), _tensor(data[:1])
+    length = chunk_length(first.numel(), device or first.device)
+    for start in range(0, len(data), length):
+        x = _tensor(data[start : start + length])
+        yield Batch(x, None if y is None else y[start : start + length], len(data) / len(x))
 
 
 def _read(loader: Any) -> Iterator[Batch]:
@@ -174,7 +174,17 @@ def _length(value: object) -> int | None:
 
 def _pair(x: Any, y: Any = None) -> tuple[Any, Tensor | None]:
     if isinstance(x, Keypoints):
-        return Keypoints(*[each.detach() for each in x]), _pair(x.weights, y)[1]
+        return Keypoints(*[each.detach() for each in x]), _labels_of(x.weights, y)
+    labels = _labels_of(x, y)
+    return _tensor(x), labels
+
+
+def _tensor(x: Tensor | np.ndarray) -> Tensor:
+    return x.detach() if isinstance(x, Tensor) else torch.from_numpy(np.require(x, requirements=["C", "W"]))
+
+
+def _labels_of(x: Any, y: Any) -> Tensor | None:
+    """Check a batch, and return any labels as a tensor."""
     if not isinstance(x, Tensor | np.ndarray) or x.ndim == 0:
         raise TypeError(f"each batch must be a tensor with samples on axis 0, got {type(x).__name__}; use a DataLoader")
     if y is not None:
@@ -184,7 +194,7 @@ def _pair(x: Any, y: Any = None) -> tuple[Any, Tensor | None]:
             raise TypeError("labels must be numbers; replace each class name by its index") from None
         if y.shape[:1] != x.shape[:1]:
             raise ValueError(f"expected one label for each of {len(x)} samples, got labels of shape {tuple(y.shape)}")
-    return (x.detach() if isinstance(x, Tensor) else torch.from_numpy(np.require(x, requirements=["C", "W"]))), y
+    return y
 
 
 def _checked(batches: Iterator[Batch]) -> Iterator[Batch]:

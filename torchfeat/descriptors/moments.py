@@ -93,8 +93,9 @@ class Moments(Stage):
             raise ValueError(f"the image must be (C, {len(labels)}, {labels.shape[1]}), got {tuple(image.shape)}")
         if (count := int(labels.long().max())) > max(labels.numel(), 1 << 16):
             raise ValueError(f"each number up to the largest label gets a row, got {count:,}; renumber them from 1")
+        labels = labels.long()
         rows, columns = labels.nonzero().unbind(1)
-        regions, places = labels.long()[rows, columns] - 1, torch.stack([columns, rows], 1)
+        regions, places = labels[rows, columns] - 1, torch.stack([columns, rows], 1)
         masses = self._masses(image[None])[0, :, rows, columns].T
 
         def sums(origins: Tensor, exponents: tuple[tuple[int, int], ...]) -> Tensor:

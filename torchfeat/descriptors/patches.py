@@ -5,7 +5,7 @@ from torch import Tensor
 from torchfeat.core.bands import map_bands
 from torchfeat.core.checks import check_bool, check_float, check_images, check_int
 from torchfeat.core.chunks import map_chunks
-from torchfeat.core.fusion import is_transformed
+from torchfeat.core.fusion import is_plain
 from torchfeat.core.layout import map_features, to_float
 from torchfeat.core.normalize import without_mean
 from torchfeat.core.stage import Stage
@@ -70,7 +70,7 @@ class Patches(Stage):
             lambda x: x.square().mean(1, keepdim=True), patches.movedim(3, 1), floats_a_feature=2
         ).movedim(1, 3)
         gain = (variance + self.damping**2 * variance.mean((1, 2), keepdim=True) + _NOISE**2).rsqrt()
-        return patches * gain if patches.requires_grad or is_transformed(patches) else patches.mul_(gain)
+        return patches.mul_(gain) if is_plain(patches) else patches * gain
 
     def _lines(self, images: Tensor) -> Tensor:
         """Return a line `(B, H', W' * D)` for each row of patches, without their means if they are to be normalised."""

@@ -19,7 +19,7 @@ from torch import Tensor
 
 from torchfeat.core.bands import map_bands
 from torchfeat.core.chunks import empty
-from torchfeat.core.fusion import is_transformed, needs_gradient
+from torchfeat.core.fusion import is_plain
 from torchfeat.core.numerics import safe_sqrt
 from torchfeat.filters.borders import extend
 from torchfeat.filters.fourier import fast_length
@@ -28,8 +28,8 @@ LEAST_SIDE = 16
 
 _LEVELS, _SIGMA, _CAMERA_SIGMA = 3, 1.6, 0.5
 
-_REACH = 12
-"""Three times the largest sigma."""
+_REACH = 16
+"""Four times the largest sigma."""
 
 _BORDER = 3
 """Pixels of an octave in which a response comes mostly from beyond the image."""
@@ -60,7 +60,7 @@ def octaves_of(images: Tensor, most: int) -> list[Tensor]:
     for _ in range(most):
         if min(images.shape[2:]) >= LEAST_SIDE:
             blur = functools.partial(_blur, variances=_sigmas(images).square() - present**2)
-            octaves.append(_in_bands(blur, images, 2 * _REACH))
+            octaves.append(_in_bands(blur, images, _REACH + 4))
             images, present = octaves[-1][:, _LEVELS : _LEVELS + 1, ::2, ::2], _SIGMA
     return octaves
 
@@ -68,7 +68,7 @@ def octaves_of(images: Tensor, most: int) -> list[Tensor]:
 def joined(octaves: list[Tensor]) -> Tensor:
     """Flatten each image's octaves into one row."""
     parts = [each.flatten(1) for each in octaves]
-    if is_transformed(*parts) or needs_gradient(parts):
+    if not is_plain(*parts):
         return torch.cat(parts, 1)
     return torch.cat(parts, 1, out=empty((len(parts[0]), sum(each.shape[1] for each in parts)), parts[0]))
 
@@ -99,7 +99,7 @@ def _blur(images: Tensor, variances: Tensor) -> Tensor:
 
 def find_frames(octaves: list[Tensor], detector: str, count: int, threshold: float) -> Frames:
     """Return the `count` strongest `"blobs"` or `"corners"` whose response is above `threshold`."""
-    respond, reach = functools.partial(_responses, detector=detector), 1 if detector == "blobs" else 2 * _REACH
+    respond, reach = functools.partial(_responses, detector=detector), 1 if detector == "blobs" else _REACH + 5
     responses = [_in_bands(respond, octave, reach) for octave in octaves]
     peaks_of = functools.partial(_peaks, across_scales=detector == "blobs")
     strength, index = _strongest(joined([_in_bands(peaks_of, each.detach(), _BORDER) for each in responses]), count)

@@ -16,6 +16,8 @@ from torch import Tensor
 from torchfeat.core.checks import check_int
 from torchfeat.core.chunks import map_chunks
 
+MAX_PEAKS = 1 << 19
+
 _AROUND = tuple(itertools.product((-1, 0, 1), repeat=2))
 
 
@@ -42,7 +44,13 @@ def local_peaks(maps: Tensor, reach: tuple[int, int], threshold: float) -> list[
         return maps >= _running_max(_running_max(maps, -2, reach[0]), -1, reach[1]).clamp_(min=least)
 
     least = maps.new_tensor(threshold).nextafter(maps.new_tensor(torch.inf))
-    where = map_chunks(is_highest, maps, floats_each=4 * maps.shape[1] * maps.shape[2]).nonzero()
+    marks = map_chunks(is_highest, maps, floats_each=4 * maps.shape[1] * maps.shape[2])
+    if (count := int(marks.count_nonzero())) > MAX_PEAKS:
+        raise ValueError(
+            f"an image may have {MAX_PEAKS:,} places that tie for a peak, got {count:,}; if it is no thin edge map, "
+            "put EdgeMap before the detector, and otherwise make the threshold stricter"
+        )
+    where = marks.nonzero()
     scores = maps[where.unbind(1)]
     where[:, 0] = planes[where[:, 0]]
     waiting = {tuple(at): score for at, score in zip(where.tolist(), scores.tolist(), strict=True)}

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from torchfeat.core.chunks import chunk_length, empty, in_parts
-from torchfeat.core.fusion import is_transformed, needs_gradient
+from torchfeat.core.fusion import is_plain
 from torchfeat.core.numerics import no_autocast
 from torchfeat.filters.borders import extend
 from torchfeat.filters.fourier import by_spectra, fast_length, spectra_of
@@ -48,7 +48,7 @@ def in_tiles(
         for dim in (-2, -1)
     )
     border = border or "zeros"
-    is_plain = not is_transformed(images, kernels) and not needs_gradient([images, kernels])
+    in_place = is_plain(images, kernels)
     if fft and images.shape[0]:  # The FFT libraries refuse an empty batch.
         respond = functools.partial(by_spectra, spectra=spectra_of(kernels, down.length, across.length), step=step)
     else:
@@ -58,7 +58,7 @@ def in_tiles(
         shape = (*tile.shape[:2], kernels.shape[0], rows, columns)
         if finish is None:
             return respond(tile, shape, None if out is None else out.view(shape)).flatten(1, 2)
-        result = finish(respond(tile, shape, tile.new_empty(shape) if is_plain else None))
+        result = finish(respond(tile, shape, tile.new_empty(shape) if in_place else None))
         return result if out is None else out.copy_(result)
 
     def of_images(images: Tensor, out: Tensor | None) -> Tensor:
@@ -80,7 +80,7 @@ def in_tiles(
         chunks = images.split(chunk_length(images.shape[1] * down.length * across.length * held, images.device))
         nothing = images.new_empty(0, images.shape[1], kernels.shape[0], 1, 1)
         channels = images.shape[1] * kernels.shape[0] if finish is None else finish(nothing).shape[1]
-        out = empty((len(images), channels, sum(down.outputs), sum(across.outputs)), images) if is_plain else None
+        out = empty((len(images), channels, sum(down.outputs), sum(across.outputs)), images) if in_place else None
         return in_parts(lambda index, place: of_images(chunks[index], place), list(map(len, chunks)), 0, out)
 
 

@@ -81,6 +81,7 @@ def distance_transform(
     own = torch.arange(height * width, device=maps.device)
     flat = (sites // width - own // width).square() + (sites % width - own % width).square()
     distances = safe_sqrt(flat.to(dtype) + heights.flatten(1).gather(1, sites).square())
+    distances = distances + values.detach().flatten(1).amax(1, keepdim=True).clamp(0, 0)  # NaN is not hidden.
     sites = torch.where(is_site.flatten(1).gather(1, sites), sites, -1) if with_sites else sites
     return distances.view(maps.shape), sites.view(maps.shape)
 

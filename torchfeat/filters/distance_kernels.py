@@ -46,13 +46,18 @@ def to_sites(threads: int, masks: np.ndarray, distances: np.ndarray, sites: np.n
 @numba.njit(nogil=True, error_model="numpy")
 def _to_sites(masks: np.ndarray, start: int, end: int, distances: np.ndarray, sites: np.ndarray) -> None:
     height, width = masks.shape[1:]
-    nearest, costs, best = np.empty((height, width), int32), np.empty(width), np.empty(width, np.uint32)
-    diagonal, scratch = float(height * height + width * width), _scratch(width)
+    nearest, costs, best = (
+        np.empty((min(height, end - start), width), int32),
+        np.empty(width),
+        np.empty(width, np.uint32),
+    )
+    diagonal, scratch, first = float(height * height + width * width), _scratch(width), 0
     for index in range(start, end):
         plane, y = divmod(index, height)
         if index == start or y == 0:
-            _nearest_rows(masks[plane], nearest)
-        rows, line = nearest[y], distances[plane, y]
+            first = y
+            _nearest_rows(masks[plane], first, nearest[: height - first])
+        rows, line = nearest[y - first], distances[plane, y]
         for x in range(width):
             costs[x] = min(float(int32(rows[x] - y)) ** 2, diagonal)
         _envelope(costs, best, *scratch)
@@ -65,18 +70,20 @@ def _to_sites(masks: np.ndarray, start: int, end: int, distances: np.ndarray, si
 
 
 @numba.njit(nogil=True)
-def _nearest_rows(mask: np.ndarray, nearest: np.ndarray) -> None:
-    """Find the row of the nearest site in each pixel's column, by a sweep down and a sweep up."""
-    last = np.full(mask.shape[1], -_NOWHERE, int32)
-    for y in range(len(mask)):
+def _nearest_rows(mask: np.ndarray, first: int, nearest: np.ndarray) -> None:
+    """Find the row of the nearest site in each pixel's column, for the rows from `first` on, by two sweeps."""
+    last, end = np.full(mask.shape[1], -_NOWHERE, int32), first + len(nearest)
+    for y in range(end):
+        rows = nearest[max(y - first, 0)]
         for x in range(len(last)):
-            nearest[y, x] = last[x] = max(last[x], int32((y + _NOWHERE) * mask[y, x] - _NOWHERE))
+            rows[x] = last[x] = max(last[x], int32((y + _NOWHERE) * (mask[y, x] != 0) - _NOWHERE))
     last[:] = _NOWHERE
-    for y in range(len(mask) - 1, -1, -1):
+    for y in range(len(mask) - 1, first - 1, -1):
         for x in range(len(last)):
-            above = nearest[y, x]
-            last[x] = below = min(last[x], int32((y - _NOWHERE) * mask[y, x] + _NOWHERE))
-            nearest[y, x] = below if int32(below + above) < int32(2 * y) else above
+            last[x] = min(last[x], int32((y - _NOWHERE) * (mask[y, x] != 0) + _NOWHERE))
+        for x in range(len(last) if y < end else 0):
+            above, below = nearest[y - first, x], last[x]
+            nearest[y - first, x] = below if int32(below + above) < int32(2 * y) else above
 
 
 @numba.njit

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from torchfeat.core.chunks import chunk_length, in_parts
-from torchfeat.core.fusion import is_transformed, needs_gradient
+from torchfeat.core.fusion import is_plain
 
 
 def fast_length(least: int) -> int:
@@ -17,7 +17,7 @@ def fast_length(least: int) -> int:
 
 def spectra_of(kernels: Tensor, height: int, width: int) -> Tensor:
     """Return what `by_spectra` needs to correlate tiles of this size with kernels `(K, h, w)`."""
-    if not kernels.is_cpu or is_transformed(kernels) or needs_gradient([kernels]):
+    if not kernels.is_cpu or not is_plain(kernels):
         return _spectra(kernels, height, width)
     # They cost as much as one tile. Kept by the kernels' values, they cannot go stale.
     return _kept_spectra(kernels.detach().numpy().tobytes(), kernels.dtype, kernels.shape, height, width)

@@ -6,7 +6,7 @@ compiling, `function` dispatches it and gives it a gradient, and `cpu` and `gpu`
 
 from torchfeat.core.fusion.function import by_autograd, fused, recomputed
 from torchfeat.core.fusion.handwritten import gpu_kernels, kernels, with_adjoint
-from torchfeat.core.fusion.policy import expecting, fusion, job, needs_gradient
+from torchfeat.core.fusion.policy import expecting, fusion, is_plain, job, needs_gradient
 from torchfeat.core.fusion.tracing import backward_by, constant, is_transformed, materialize
 
 __all__ = [
@@ -17,6 +17,7 @@ __all__ = [
     "fused",
     "fusion",
     "gpu_kernels",
+    "is_plain",
     "is_transformed",
     "job",
     "kernels",

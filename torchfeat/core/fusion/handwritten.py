@@ -31,7 +31,7 @@ def kernels(module: str, *tensors: Tensor, nanoseconds: float) -> Any:
 
     A call that needs a gradient gets None. One that uses `with_adjoint` asks with its input detached.
     """
-    if is_transformed(*tensors) or policy.needs_gradient(tensors) or not all(tensor.is_cpu for tensor in tensors):
+    if not policy.is_plain(*tensors) or not all(tensor.is_cpu for tensor in tensors):
         return None
     return importlib.import_module(module) if policy.should_compile(module, nanoseconds * 1e-9) else None
 
@@ -62,7 +62,7 @@ class _WithAdjoint(torch.autograd.Function):
 
 def gpu_kernels(module: str, *tensors: Tensor, nanoseconds: float) -> Any:
     """Do what `kernels` does, for a module of Triton kernels. Until it is `PROVEN`, only `fusion("on")` uses it."""
-    if is_transformed(*tensors) or policy.needs_gradient(tensors) or not all(tensor.is_cuda for tensor in tensors):
+    if not policy.is_plain(*tensors) or not all(tensor.is_cuda for tensor in tensors):
         return None
     wanted = policy.should_compile(module, nanoseconds * 1e-9) if module in PROVEN else policy.is_forced()
     # Triton comes with torch on Linux only, and its tensor-core products need the Ampere generation.

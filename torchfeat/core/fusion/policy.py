@@ -13,6 +13,7 @@ from contextvars import ContextVar
 import torch
 
 from torchfeat.core.checks import check_choice
+from torchfeat.core.fusion.tracing import is_transformed
 
 MODES = ("auto", "on", "off")
 
@@ -81,6 +82,11 @@ def job() -> Iterator[None]:
 def needs_gradient(tensors: Iterable[torch.Tensor]) -> bool:
     """Tell whether a call on these tensors has to be differentiable."""
     return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
+
+
+def is_plain(*tensors: torch.Tensor) -> bool:
+    """Tell whether only the values of a call on these tensors matter, so that it may write in place and branch."""
+    return not is_transformed(*tensors) and not needs_gradient(tensors)
 
 
 def is_forced() -> bool:
