@@ -46,11 +46,8 @@ def to_sites(threads: int, masks: np.ndarray, distances: np.ndarray, sites: np.n
 @numba.njit(nogil=True, error_model="numpy")
 def _to_sites(masks: np.ndarray, start: int, end: int, distances: np.ndarray, sites: np.ndarray) -> None:
     height, width = masks.shape[1:]
-    nearest, costs, best = (
-        np.empty((min(height, end - start), width), int32),
-        np.empty(width),
-        np.empty(width, np.uint32),
-    )
+    nearest = np.empty((min(height, end - start), width), int32)
+    costs, best = np.empty(width), np.empty(width, np.uint32)
     diagonal, scratch, first = float(height * height + width * width), _scratch(width), 0
     for index in range(start, end):
         plane, y = divmod(index, height)
