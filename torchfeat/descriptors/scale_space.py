@@ -139,7 +139,9 @@ def _responses(octave: Tensor, detector: str) -> Tensor:
 def _peaks(responses: Tensor, across_scales: bool) -> Tensor:
     """Return responses that beat their 8 or 26 neighbours, and 0 elsewhere. Of equal neighbours the first wins."""
     own = largest = responses[:, :, _BORDER - 1 : 1 - _BORDER, _BORDER - 1 : 1 - _BORDER]
-    own, earlier, later = own[:, 1:-1, 1:-1, 1:-1], list[Tensor](), list[Tensor]()
+    own = own[:, 1:-1, 1:-1, 1:-1]
+    earlier: list[Tensor] = []
+    later: list[Tensor] = []
     for dim in (3, 2, 1) if across_scales else (3, 2):
         before, middle, after = (largest.narrow(dim, shift, own.shape[dim]) for shift in range(3))
         inner = (slice(None), *[slice(1, -1)] * (dim - 1))

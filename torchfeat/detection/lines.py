@@ -29,6 +29,9 @@ from torchfeat.filters.edge_maps import check_edges, strengths
 
 MAX_BINS = 36_000
 
+_TRACED = 30
+"""The directions that vote at once under an outer compiler, where the batch size is not to be asked."""
+
 
 class HoughLines(Stage):
     """Turn edge maps `(B, 1, H, W)` into votes `(B, 1, 2 D + 1, bins)`, where D is the diagonal, rounded up.
@@ -145,6 +148,6 @@ class _Accumulator:
             cells = (rho.add(rho.sign(), alpha=0.5).long() + starts).flatten()
             return reduce_by(values.T.repeat(count, 1), cells, count * rhos).T.unflatten(1, (count, rhos))
 
-        each = 8 * x.shape[0] if torch.compiler.is_compiling() else (len(values) + 7) * len(x)
-        groups = self._normals.split(chunk_length(each, x.device))
+        length = _TRACED if torch.compiler.is_compiling() else chunk_length((len(values) + 7) * len(x), x.device)
+        groups = self._normals.split(length)
         return torch.cat([recomputed(functools.partial(of_directions, normals=group), values) for group in groups], 1)

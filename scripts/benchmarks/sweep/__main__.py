@@ -52,7 +52,9 @@ def measure(entry: Entry, name: str, size: str, device: torch.device) -> Cell | 
     x = x.to(device)
     if name == "backward":
         return _backward(entry, stage, x)
-    call = _forward(entry, torch.compile(stage) if name == "network" else stage, x, compiled=name != "uncompiled")
+    if name == "network":
+        return _in_network(entry, stage, x)
+    call = _forward(entry, stage, x, compiled=name != "uncompiled")
     with expecting(1e6):  # This is the path that the default mode settles on in a loop.
         result = call()
     if peer is None:
@@ -73,6 +75,18 @@ def _forward(entry: Entry, stage: Any, x: torch.Tensor, *, compiled: bool) -> Ca
             return entry.call(stage, x)
 
     return call
+
+
+def _in_network(entry: Entry, stage: Any, x: torch.Tensor) -> Cell:
+    def network(x: torch.Tensor) -> Any:
+        return entry.call(stage, x) if isinstance(stage, tf.HistogramLoss) else stage(x)
+
+    torch.compiler.reset()
+    compiled = torch.compile(network)
+    with expecting(1e6):
+        got, expected = (tree_leaves(each(x))[0].float() for each in (compiled, network))
+    require((got - expected).abs().mean() <= 0.01 * expected.abs().mean(), "those of the default mode")
+    return Cell(_timed(lambda: compiled(x)), "the default mode", _timed(lambda: network(x)))
 
 
 def _backward(entry: Entry, stage: Any, x: torch.Tensor) -> Cell | None:
