@@ -1,12 +1,15 @@
 """Each fused function, compiled for real, against its plain form."""
 
+import zipfile
+
 import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
 
 import torchfeat
-from torchfeat import HOG, DenseSIFT, EdgeMap, GaussianDerivatives, Histogram
+from torchfeat import HOG, DenseSIFT, EdgeMap, GaussianDerivatives, Histogram, HOGCells
+from torchfeat.core.fusion import cpu
 from torchfeat.descriptors.block_norms import felzenszwalb_features
 from torchfeat.detection.resampling import Octaves
 from torchfeat.distances.search import squared_distances_to
@@ -47,3 +50,15 @@ def test_values_and_gradients_agree_at_any_size(device, function, inputs, caplog
             assert (got - wanted).norm() <= 1e-5 * wanted.norm()
     assert not [record for record in caplog.records if record.name == "torchfeat" and record.levelname == "WARNING"]
     assert np.float32(1e-40) * np.float32(0.5) > 0, "the compiled code made the process flush small numbers to zero"
+
+
+def test_padded_gradients_are_computed_once(tmp_path, monkeypatch):
+    """Repeated under masks, they would make 7 MB of source, which runs far slower than the plain function."""
+    monkeypatch.setenv("TORCHFEAT_CACHE", str(tmp_path))
+    stage, images = HOGCells(6, bins=5), torch.rand(2, 1, 31, 40)
+    with torchfeat.fusion("on"):
+        result = stage(images)
+    assert_close(result, stage(images), atol=1e-5, rtol=1e-5)
+    (library,) = tmp_path.glob(f"*/{cpu.LIBRARY}")
+    sources = [each.file_size for each in zipfile.ZipFile(library).infolist() if each.filename.endswith(".cpp")]
+    assert 0 < sum(sources) < 1e6

@@ -84,3 +84,9 @@ def test_booleans_that_pillow_stores_as_255_are_sites(threads):
     with path(threads):
         assert DistanceTransform()(masks).flatten().tolist() == [1, 0, 1, 2]
         assert DistanceTransform(soft=True)(torch.tensor([[[[0, 1, torch.nan]]]])).isnan().all()
+
+
+@pytest.mark.slow
+def test_the_real_compiler_keeps_all_bits_of_the_keys(device):
+    masks = torch.rand(2, 1, 1, 70, device=device) < 0.1  # From a side of 51 on, a key needs more than 32 bits.
+    assert_close(torch.compile(DistanceTransform(), fullgraph=True)(masks), DistanceTransform()(masks))

@@ -56,4 +56,5 @@ def pool_strips(x: Tensor, kernels: Kernels, spacing: int, dim: int, at: int) ->
         for tap, weight in others:
             total = total.add(tap, alpha=weight)
         pooled.append(total)
-    return torch.stack(pooled, at)
+    # The compiler stores a stack of several by itself, and would inline a single one into each tap that reads it.
+    return torch.stack(pooled, at) if len(pooled) > 1 else materialize(pooled[0]).unsqueeze(at)

@@ -11,7 +11,7 @@ from torchfeat.core.fusion import backward_by, fused, is_transformed, materializ
 from torchfeat.descriptors.orientation import hard_votes, orientation_bin, orientation_votes
 from torchfeat.descriptors.strips import pool_strips
 from torchfeat.filters.gradient import border_gains, differences, length, polar, strongest
-from torchfeat.filters.smoothing import smooth
+from torchfeat.filters.smoothing import blur, smooth
 
 _DARK = 2.0**-16
 """Just below the first step of a 16-bit image."""
@@ -33,20 +33,20 @@ def pooled_votes(
     layouts: tuple[Any, ...],
 ) -> Tensor:
     """Return `(B, channels, cells * bins, len(rows), len(columns))`, where both hold the pixels' unit."""
-    (color, intensity, blur), (_, step_down, down), (_, step_across, across) = pixels, *layouts
-    dx, dy = _gradients(_intensities(images, intensity, blur), gradient)
+    (color, intensity, taps), (_, step_down, down), (_, step_across, across) = pixels, *layouts
+    dx, dy = _gradients(_intensities(images, intensity, taps), gradient)
     dx, dy = strongest(dx, dy) if color == "strongest" else (dx, dy)
     dx, dy = [_fitted(each, (rows.shape[0], columns.shape[0]), layouts) for each in (dx, dy)]
     pooled = pool_strips(_votes(dx, dy, rows[0], *votes), down, step_down, 2, 2)
     return pool_strips(pooled.transpose(3, 4), across, step_across, 5, 3).flatten(2, 4)
 
 
-def _intensities(values: Tensor, intensity: str, blur: tuple[float, ...]) -> Tensor:
+def _intensities(values: Tensor, intensity: str, taps: tuple[float, ...]) -> Tensor:
     if intensity == "log":
         values = (values.relu() + 1 / 255).log()
     elif intensity == "sqrt":  # A straight line through zero, where the root's slope has no bound.
         values = _exact_root(values.abs().clamp(min=_DARK)) * (values * (1 / _DARK)).clamp(-1, 1)
-    return smooth(smooth(values, blur, -2, "replicate"), blur, -1, "replicate") if blur else values
+    return blur(values, taps, "replicate") if taps else values
 
 
 def _exact_root(values: Tensor) -> Tensor:
@@ -71,7 +71,8 @@ def _fitted(x: Tensor, counts: tuple[int, int], layouts: tuple[Any, ...]) -> Ten
     for dim, count, (first, step, kernels) in zip((2, 3), counts, layouts, strict=True):
         size = len(kernels[0])
         if first or not any([kernel[-1] for kernel in kernels]):  # noqa: C419
-            x = F.pad(x, [0, 0] * (3 - dim) + [-first, size])
+            # Stored, or the compiler would repeat all steps before under a mask, once for each use.
+            x = materialize(F.pad(x, [0, 0] * (3 - dim) + [-first, size]))
         x = _first(x, dim, (count - 1) * step + size)
     return x
 

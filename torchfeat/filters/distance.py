@@ -13,7 +13,7 @@ from torch import Tensor
 
 from torchfeat.core.checks import check_bool
 from torchfeat.core.chunks import empty, map_chunks
-from torchfeat.core.fusion import kernels
+from torchfeat.core.fusion import kernels, materialize
 from torchfeat.core.numerics import safe_sqrt
 from torchfeat.core.stage import Stage
 from torchfeat.filters.edge_maps import check_edges, strengths
@@ -108,16 +108,21 @@ def _lowest(costs: Tensor) -> Tensor:
         fast.lowest(costs, _UNIT, best)
         return best.view(shape)
     # A key is the cost without the x^2 that all j share, followed by j, so that the least key also names its j.
-    j = torch.arange(size, device=costs.device)
+    j = _places(size, costs)
     intercepts, slope = (costs + j * j * _UNIT) * size + j, -2 * _UNIT * size
     gap = 1 << size.bit_length()
     best = torch.stack([torch.zeros_like(costs[:, 0]), torch.full_like(costs[:, 0], size - 1)], 1)
     while gap > 1:  # `best` holds bounds or answers for x = -1, gap - 1, 2 gap - 1 and so on.
         inner, upper = best[:, 1:-1], best[:, 1:]
         interval = torch.zeros_like(costs).scatter_add(1, inner, torch.ones_like(inner)).cumsum(1)
-        middles = torch.arange(upper.shape[1], device=costs.device) * gap + (gap // 2 - 1)
+        middles = _places(upper.shape[1], costs) * gap + (gap // 2 - 1)
         keys = (intercepts + j * (slope * (gap // 2 - 1))).addcmul(interval, j * (slope * gap))
         least = (intercepts.gather(1, upper) + upper * (middles * slope)).scatter_reduce(1, interval, keys, "amin")
         gap //= 2
         best = torch.cat([best[:, :1], torch.stack([least % size, upper], 2).flatten(1)], 1)[:, : size // gap + 2]
     return best[:, 1 : size + 1].reshape(shape)
+
+
+def _places(count: int, like: Tensor) -> Tensor:
+    """Return 0, 1, 2 and so on, in memory. A compiler would otherwise multiply them as indices, in 32 bits."""
+    return materialize(torch.arange(count, device=like.device))

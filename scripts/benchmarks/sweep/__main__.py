@@ -85,6 +85,8 @@ def _in_network(entry: Entry, stage: Any, x: torch.Tensor) -> Cell:
     compiled = torch.compile(network)
     with expecting(1e6):
         got, expected = (tree_leaves(each(x))[0].float() for each in (compiled, network))
+    if isinstance(stage, tf.KeypointSIFT | tf.KeypointPatches):  # Equally strong keypoints may come in any order.
+        got, expected = got.sort(2).values, expected.sort(2).values
     require((got - expected).abs().mean() <= 0.01 * expected.abs().mean(), "those of the default mode")
     return Cell(_timed(lambda: compiled(x)), "the default mode", _timed(lambda: network(x)))
 
