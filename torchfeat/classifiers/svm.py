@@ -204,7 +204,7 @@ class SVM(Classifier):
         self.check_size(len(vectors))
         count, length = len(vectors), min(max(len(vectors) // 8, 256), 1024)
         matrix = empty((count, count), vectors, torch.float64)
-        with expecting(count / length / 2):
+        with expecting(count / length):  # Twice the work, since predictions will use the same code.
             for start in range(0, count, length):  # It is symmetric, so each strip begins at the diagonal.
                 strip = _DISTANCES[self.kernel](vectors[start:], vectors[start : start + length])
                 matrix[start:, start : start + length] = strip

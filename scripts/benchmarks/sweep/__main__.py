@@ -132,9 +132,16 @@ def _table(name: str, pattern: str, device: torch.device) -> None:
                 cells.append(f"not measured: {error}")
         compared = [cell for cell in cells if isinstance(cell, Cell) and cell.theirs]
         against = " or ".join(dict.fromkeys(cell.against for cell in compared))
-        gap = min([cell.theirs / cell.ours for cell in compared[-2:]], default=torch.inf)
+        # The small input shows only the cost of a call, which is much the same for all.
+        gap = min([cell.theirs / cell.ours for cell in compared[PASSES[name][0] == "small" :]], default=torch.inf)
         if any(cells):
-            rows.append((against in ("bytes", "products", ""), gap, [stage, against, *map(_text, cells)]))
+            rows.append(
+                (
+                    {cell.against for cell in compared} <= {"bytes", "products"},
+                    gap,
+                    [stage, against, *map(_text, cells)],
+                )
+            )
     print(f"\n| {name} | Against | {' | '.join(PASSES[name])} |\n|---|---|{'--:|' * len(PASSES[name])}")
     for *_, texts in sorted(rows):
         print(f"| {' | '.join(texts)} |", flush=True)

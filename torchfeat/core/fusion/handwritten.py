@@ -22,6 +22,9 @@ from torchfeat.core.fusion.tracing import is_transformed
 PROVEN: frozenset[str] = frozenset()
 """The modules of Triton kernels that `scripts/gpu_check` has measured to be right, and twice as fast, on a real GPU."""
 
+_SOONER = 3
+"""Numba's kernels load in half a second, so they repay a third of the work that compiled code must."""
+
 _launching = threading.Lock()
 """Some of Numba's thread pools abort the process if two threads enter them at once."""
 
@@ -33,7 +36,7 @@ def kernels(module: str, *tensors: Tensor, nanoseconds: float) -> Any:
     """
     if not policy.is_plain(*tensors) or not all(tensor.is_cpu for tensor in tensors):
         return None
-    return importlib.import_module(module) if policy.should_compile(module, nanoseconds * 1e-9) else None
+    return importlib.import_module(module) if policy.should_compile(module, _SOONER * nanoseconds * 1e-9) else None
 
 
 def with_adjoint(
