@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import torchfeat
+from tests.kernels import with_kernels
 
 if importlib.util.find_spec("hypothesis"):
     from hypothesis import HealthCheck, settings
@@ -19,8 +20,9 @@ if importlib.util.find_spec("hypothesis"):
 
 
 def pytest_addoption(parser):
-    """Add `--slow`."""
+    """Add `--slow` and `--kernels`."""
     parser.addoption("--slow", action="store_true", help="also compile, build a wheel, and train on data sets")
+    parser.addoption("--kernels", action="store_true", help="run with the Numba kernels on, in place of torch code")
 
 
 def pytest_collection_modifyitems(config, items):
@@ -40,11 +42,11 @@ def pytest_make_collect_report(collector):
 
 
 @pytest.fixture(autouse=True)
-def _seeded_and_uncompiled(doctest_namespace):
+def _seeded_and_uncompiled(doctest_namespace, request):
     doctest_namespace.update({name: getattr(torchfeat, name) for name in torchfeat.__all__})
     doctest_namespace.update(torch=torch, torchfeat=torchfeat)
     torch.manual_seed(0)
-    with torchfeat.fusion("off"):
+    with with_kernels(1) if request.config.getoption("--kernels") else torchfeat.fusion("off"):
         yield
 
 

@@ -12,7 +12,7 @@ from torch.testing import assert_close
 
 import torchfeat
 from tests.cases import CASES, EXEMPTIONS
-from torchfeat.core import chunks
+from torchfeat._runtime import splitting
 from torchfeat.core.saving import describe
 
 LOOSE = {"atol": 2e-5, "rtol": 1e-4}
@@ -47,8 +47,8 @@ def test_a_sample_does_not_depend_on_its_batch(case, device, monkeypatch):
     assert_close(torch.cat([stage(sample[None]) for sample in x]), whole, **LOOSE)
     assert stage(x[:0]).shape == (0, *whole.shape[1:])
     assert_close(stage(x.movedim(1, -1).contiguous().movedim(-1, 1)), whole, **LOOSE)
-    monkeypatch.setattr(chunks, "_FLOATS_A_CORE", 100)
-    monkeypatch.setattr(chunks, "_FLOATS_A_GPU", 100)
+    monkeypatch.setattr(splitting, "_FLOATS_PER_CORE", 100)
+    monkeypatch.setattr(splitting, "_FLOATS_PER_GPU", 100)
     assert_close(stage(x), whole, **LOOSE)
     x[0] = torch.nan
     assert_close(stage(x)[1:], whole[1:], **LOOSE)

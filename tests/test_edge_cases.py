@@ -29,7 +29,7 @@ from torchfeat import (
     SoftAssignment,
     VocabularyTree,
 )
-from torchfeat.core import chunks
+from torchfeat._runtime import splitting
 
 _fitted = functools.cache(lambda case: case.fitted())
 
@@ -152,7 +152,7 @@ def test_spare_or_close_words_leave_no_error_at_any_batch_size(codebook, values,
 
 @each_codebook
 def test_a_codebook_holds_no_table_of_all_rows_and_words(codebook, monkeypatch):
-    monkeypatch.setattr(chunks, "_FLOATS_A_CORE", 1 << 16)
+    monkeypatch.setattr(splitting, "_FLOATS_PER_CORE", 1 << 16)
     x = torch.rand(10_000, 4)
     assert largest_tensor(lambda: codebook(256, max_iter=1).fit(x).predict(x)) < len(x) * 256 / 4
 

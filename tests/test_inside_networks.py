@@ -9,7 +9,7 @@ from torch.utils.checkpoint import checkpoint
 from tests.memory import largest_tensor
 from tests.test_contract import LOOSE, each_case, projection
 from torchfeat import PCA, BagOfWords, HOGCells, KMeans, Pipeline, SoftAssignment, SpatialPyramid
-from torchfeat.core import chunks
+from torchfeat._runtime import splitting
 
 
 @each_case("vmap")
@@ -43,8 +43,8 @@ def test_checkpointing_autocast_and_channels_last_keep_the_gradients(case, devic
 @each_case(where=lambda stage: not isinstance(stage, Pipeline))
 def test_a_large_batch_needs_little_more_than_its_input_and_output(case, device, monkeypatch):
     stage, x, chunk = case.fitted(device), case.inputs(100, device), 3000
-    monkeypatch.setattr(chunks, "_FLOATS_A_CORE", chunk)
-    monkeypatch.setattr(chunks, "_FLOATS_A_GPU", chunk)
+    monkeypatch.setattr(splitting, "_FLOATS_PER_CORE", chunk)
+    monkeypatch.setattr(splitting, "_FLOATS_PER_GPU", chunk)
     with torch.no_grad():
         assert largest_tensor(lambda: stage(x)) <= 4 * max(x.numel(), stage(x).numel())
 

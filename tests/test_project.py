@@ -22,7 +22,7 @@ def test_importing_loads_no_reader_plotter_or_compiler():
         "torch._dynamo",
         "sympy",
     }
-    code = f"import sys, torchfeat; print(sorted({heavy} & sys.modules.keys()))"
+    code = f"import sys; from torchfeat import *; print(sorted({heavy} & sys.modules.keys()))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True, cwd=ROOT) == "[]\n"
 
 

@@ -2,6 +2,7 @@
 
 import torchfeat.applications as applications
 import torchfeat.functional as functional
+from torchfeat._runtime.policy import fusion
 from torchfeat.applications.clustering import PixelFeatures
 from torchfeat.classifiers.faces import FaceRecognizer
 from torchfeat.classifiers.neighbors import NearestNeighbors
@@ -11,7 +12,6 @@ from torchfeat.codebooks.kmeans import KMeans
 from torchfeat.codebooks.mixture import GaussianMixture
 from torchfeat.codebooks.tree import VocabularyTree
 from torchfeat.core.checks import NotFittedError
-from torchfeat.core.fusion import fusion
 from torchfeat.core.keypoints import Keypoints
 from torchfeat.core.normalize import Normalize
 from torchfeat.core.pipeline import Concat, Pipeline

@@ -11,8 +11,8 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor
 
+from torchfeat._runtime import map_chunks
 from torchfeat.core.checks import check_choice, check_ints
-from torchfeat.core.chunks import map_chunks
 from torchfeat.core.stage import Stage
 
 

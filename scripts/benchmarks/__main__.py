@@ -12,7 +12,8 @@ CASES = {
     case.__name__: case
     for case in (
         *(words.sift, words.sift_kornia, words.kmeans, words.search, words.pipeline),
-        *(program.scene15, program.waits, program.pipelines),
+        *(program.scene15, program.mixed_sizes, program.cold, program.first_calls, program.cold_loop),
+        *(program.waits, program.pipelines),
         *(gradients.hog, gradients.hog_skimage, gradients.hog_backward, gradients.detection),
         *(histograms.filters, histograms.derivatives, histograms.hard, histograms.soft, histograms.measures),
         *shapes.CASES,

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from torchfeat.core.fusion import expecting
+import torchfeat
 
 _POOL = ThreadPoolExecutor(os.cpu_count())
 
@@ -28,7 +28,7 @@ class Row(NamedTuple):
 
 def race(work: str, ours: Callable[[], Any], peers: dict[str, Callable[[], Any]], rounds: int = 9) -> list[Row]:
     """Return the median time of each rival. They take turns, so that a drift in the machine's speed hits all alike."""
-    with expecting(1e6):  # This is the path that the default mode settles on in a loop.
+    with torchfeat.fusion("on"):  # This fills the cache, from which the default mode then takes its code.
         ours()
     calls = [ours, *peers.values()]
     repeats = [min(20, int(0.1 / seconds(call)) + 1) for call in calls]

@@ -21,6 +21,7 @@ WORDS, LEVELS = 200, {1: 0.25, 2: 0.25, 4: 0.5}
 
 def describe(path: Path) -> np.ndarray:
     with Image.open(path) as image:
+        image.draft("L", None)  # A colour JPEG then decodes its luma alone.
         return vlfeat.dense_sift(np.asarray(image.convert("L"), np.float32) / 255, bin_size=4, step=8)
 
 

@@ -81,7 +81,7 @@ def test_mahalanobis_scores_are_those_of_pairwise_far_from_the_origin(device, di
 
 
 def test_many_training_vectors_are_taken_a_block_at_a_time(device, monkeypatch):
-    monkeypatch.setattr(module, "_BLOCK", 64)
+    monkeypatch.setattr(module, "BLOCK", 64)
     x, queries, labels = torch.rand(1000, 2, device=device), torch.rand(50, 2, device=device), torch.arange(1000) // 200
     nearest = NearestNeighbors().fit(x, labels)
     assert_close(nearest(queries), -pairwise(queries, x).view(50, 5, 200).amin(2))

@@ -6,10 +6,9 @@ from sklearn.metrics import pairwise
 from sklearn.model_selection import StratifiedKFold, cross_val_score
 from torch.testing import assert_close
 
-import torchfeat
 from tests.kernels import with_kernels
 from torchfeat import SVM
-from torchfeat.classifiers import dual, dual_kernels, pairs
+from torchfeat.classifiers import pairs
 from torchfeat.classifiers.svm import MAX_KERNEL_SAMPLES
 
 DIGITS, LABELS = (torch.from_numpy(each) for each in datasets.load_digits(return_X_y=True))
@@ -122,10 +121,9 @@ def test_the_cpu_kernel_reaches_newtons_solution(kernel, classes, threads, monke
     x = torch.rand(90, 5).double() + torch.eye(5)[labels] / 2
     svm = SVM(kernel, class_weight={1: 3.0}, tol=1e-12)
     expected = svm.fit(x, labels)(x)
-    monkeypatch.setattr(dual, "kernels", lambda *_, **__: dual_kernels)
     monkeypatch.setattr(pairs, "squared_hinge", None)
-    monkeypatch.setattr(SVM, "_against_the_rest", None)
-    with with_kernels(threads), torchfeat.fusion("off"):
+    monkeypatch.setattr("torchfeat.classifiers.svm.squared_hinge", None)
+    with with_kernels(threads):
         torch.testing.assert_close(svm.fit(x, labels)(x), expected, atol=1e-5, rtol=0)
 
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from sklearn.covariance import oas
 from torch.testing import assert_close
 
-from torchfeat.core import chunks
+from torchfeat._runtime import splitting
 from torchfeat.core.statistics import gram, moments, sample, shrunk_covariance
 from torchfeat.core.streams import Stream
 
@@ -63,7 +63,7 @@ def test_a_gram_matrix_in_strips_is_the_product(device, count, features):
 def test_a_mapped_file_is_read_in_pieces(tmp_path, monkeypatch):
     np.save(tmp_path / "rows.npy", np.random.default_rng(0).random((4000, 50), np.float32))
     rows = np.load(tmp_path / "rows.npy", mmap_mode="r")[::-1]
-    monkeypatch.setattr(chunks, "_FLOATS_A_CORE", 100)
+    monkeypatch.setattr(splitting, "_FLOATS_PER_CORE", 100)
     pieces = list(Stream.of(rows).rows())
     assert max(each.untyped_storage().nbytes() for each in pieces) < rows.nbytes / 10
     assert np.array_equal(torch.cat(pieces), rows)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from torchfeat import VLAD, BagOfWords, KeypointPatches, KeypointSIFT, KMeans, Normalize, Pipeline, SpatialPyramid
-from torchfeat.core import bands, chunks
+from torchfeat._runtime import splitting
 from torchfeat.descriptors import patch_sift, scale_space
 
 
@@ -98,6 +98,6 @@ def test_bands_and_runs_find_the_same_keypoints(photograph, detector, monkeypatc
     monkeypatch.setattr(scale_space, "_RUN", 10**6)
     expected = stage(tall)
     monkeypatch.undo()
-    monkeypatch.setattr(chunks, "_FLOATS_A_CORE", 1)
-    monkeypatch.setattr(bands, "_ROWS_A_SHARED_ROW", 1)
+    monkeypatch.setattr(splitting, "_FLOATS_PER_CORE", 1)
+    monkeypatch.setattr(splitting, "_ROWS_PER_SHARED_ROW", 1)
     assert_close(stage(tall), expected, atol=1e-3, rtol=0)

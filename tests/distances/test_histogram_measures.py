@@ -13,7 +13,7 @@ from torch.testing import assert_close
 
 from tests.memory import largest_tensor, saved_bytes
 from torchfeat import NearestNeighbors
-from torchfeat.core import chunks
+from torchfeat._runtime import splitting
 from torchfeat.distances.measures import MEASURES
 from torchfeat.functional import nearest, paired, pairwise
 
@@ -66,7 +66,7 @@ def test_equals_its_peer(device, measure, options, peer, n, m, filled):
 def test_matched_rows_search_and_the_classifier_agree(device, monkeypatch, measure, options):
     a, b = histograms(7, device=device), histograms(7, device=device)
     every = pairwise(a, b, measure, **options)
-    monkeypatch.setattr(chunks, "_FLOATS_A_CORE", 100)
+    monkeypatch.setattr(splitting, "_FLOATS_PER_CORE", 100)
     assert_close(paired(a, b, measure, **options), every.diagonal())
     assert_close(paired(a, b[:1], measure, **options), every[:, 0])
     assert_close(every.gather(1, nearest(a, b, 2, measure, **options)), every.sort().values[:, :2])

@@ -8,6 +8,7 @@ from torch.testing import assert_close
 from tests.kernels import with_kernels
 from tests.memory import largest_tensor
 from torchfeat.distances import search
+from torchfeat.distances.ranking import smallest
 from torchfeat.functional import nearest, pairwise
 
 PEERS = {
@@ -41,7 +42,7 @@ def test_chi_square_is_symmetric():
 @pytest.mark.parametrize("measure", PEERS)
 @given(sizes, st.integers(20, 60), st.integers(2, 20), st.integers(1, 20), st.sampled_from([7, 8192]))
 def test_nearest_are_the_smallest_distances(device, monkeypatch, measure, n, m, d, k, block):
-    monkeypatch.setattr(search, "_BLOCK", block)
+    monkeypatch.setattr(search, "BLOCK", block)
     a, b = torch.rand(n, d, device=device), torch.rand(m, d, device=device)
     distances, found = pairwise(a, b, measure), nearest(a, b, k, measure)
     assert_close(distances.gather(1, found), distances.sort(1).values[:, :k])
@@ -61,8 +62,8 @@ def test_nothing_cancels_far_from_the_origin(device, rows, features):
 def test_the_kernel_finds_what_topk_does(n, m, k, threads, values):
     scores = torch.randint(-values, values, (n, m)).float()
     with with_kernels(threads):
-        found = search.smallest(scores.clone(), k)
-        assert search.smallest(scores * torch.nan, k).max() < m
+        found = smallest(scores, k=k)
+        assert smallest(scores * torch.nan, k=k).max() < m
     assert scores.gather(1, found).equal(scores.topk(k, largest=False).values)
     assert found.sort(1).values.diff(dim=1).all()
 

@@ -8,7 +8,7 @@ from PIL import Image
 from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
 import torchfeat
-from torchfeat.core.fusion import function
+from torchfeat._runtime import cache
 from torchfeat.data import read_image
 from torchfeat.experiments.cli import main
 
@@ -28,7 +28,7 @@ CHOICES = [  # The other pipelines, and their features, need other images and ha
 
 def test_with_no_arguments_it_learns_the_sample_crops_without_compiling(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(function, "_run", None)
+    monkeypatch.setattr(cache, "code_of", None)
     with torchfeat.fusion("auto"):
         assert main([]) == 0
     (folder,) = (tmp_path / "runs").iterdir()

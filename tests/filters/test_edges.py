@@ -29,11 +29,11 @@ def test_a_weak_ridge_is_followed_however_long_it_is(threads):
     ridges = torch.rand(3, 60, 70) * (torch.rand(3, 60, 70) < 0.4)
     ridges[0] = 0
     ridges[0, ::2], ridges[0, 1::4, -1], ridges[0, 3::4, 0], ridges[0, 0, 0] = 0.5, 0.5, 0.5, 1
-    expected = _follow(ridges, 0.1, 0.97)
+    expected = _follow(ridges, low=0.1, high=0.97)
     assert expected[0].bool().equal(ridges[0] > 0)
     assert 0 < expected[1].sum() < (ridges[1] > 0.1).sum()
     with with_kernels(threads):
-        assert _follow(ridges, 0.1, 0.97).equal(expected)
+        assert _follow(ridges, low=0.1, high=0.97).equal(expected)
 
 
 @pytest.mark.slow

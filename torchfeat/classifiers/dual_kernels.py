@@ -1,15 +1,55 @@
-"""The CPU kernel behind `dual`: sequential minimal optimisation (Platt 1998) on a stored matrix."""
+"""Kernel machines on a CPU, by sequential minimal optimisation (Platt 1998) on a stored matrix.
+
+A step reads two rows of the matrix, where one of `newton` reads all. So this is far quicker where few samples become
+support vectors. It reaches the same objective within the same tolerance, or gives up and leaves the work to `newton`.
+"""
 
 import numba
 import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
 
-from torchfeat.core.fusion.handwritten import threaded
+from torchfeat._runtime.kernels import threaded
 
 _STEPS_A_SAMPLE, _STEPS_A_CHECK = 40, 32
 
 
+def against_the_rest(
+    matrix: Tensor, columns: Tensor, costs: Tensor, targets: Tensor, *, tol: float
+) -> tuple[Tensor, Tensor] | None:
+    """Do what `svm._kernel_machines` does."""
+    solved = _solve(matrix, columns, costs, targets[:, None].expand(-1, 2), tol)
+    return solved and (solved[0][:, targets], solved[1])
+
+
+def in_pairs(matrix: Tensor, columns: Tensor, costs: Tensor, *, tol: float) -> tuple[Tensor, Tensor] | None:
+    """Do what `pairs.fit_pairs` does."""
+    count = int(columns.max()) + 1
+    pairs, bias = torch.triu_indices(count, count, 1, device="cpu"), matrix.new_zeros(count, count)
+    if not (solved := _solve(matrix, columns, costs, pairs.T, tol)):
+        return None
+    bias[pairs[0], pairs[1]] = solved[1]
+    return solved[0].abs(), bias - bias.T
+
+
+def _solve(
+    matrix: Tensor, columns: Tensor, costs: Tensor, contests: Tensor, tol: float
+) -> tuple[Tensor, Tensor] | None:
+    """Solve `contests` `(M, 2)` for samples that are sorted by class, or return None.
+
+    A contest is two classes, of which the first is positive, or one class twice, against the rest. The result is each
+    sample's coefficient `(N, C)` by the other class of a pair, or by the class against the rest, and the biases `(M,)`.
+    """
+    starts = F.pad(columns.bincount().cumsum(0), (1, 0))
+    weight, biases = matrix.new_zeros(len(matrix), len(starts) - 1), matrix.new_full((len(contests),), torch.nan)
+    _svm_solver(matrix, starts, contests, costs, float(tol), weight, biases)
+    return None if biases.isnan().any() else (weight, biases)
+
+
 @threaded()
-def solve(
+def _svm_solver(
+    thread: int,
     threads: int,
     matrix: np.ndarray,
     starts: np.ndarray,
@@ -23,12 +63,11 @@ def solve(
 
     Class c has the samples from `starts[c]` to `starts[c + 1]`. A contest is two classes, or one twice for the rest.
     """
-    for thread in numba.prange(threads):
-        for machine in range(thread, len(contests), threads):
-            first, second = contests[machine]
-            biases[machine] = _contest(matrix, starts, first, second, costs, tol, weight)
-            if np.isnan(biases[machine]):
-                break
+    for machine in range(thread, len(contests), threads):
+        first, second = contests[machine]
+        biases[machine] = _contest(matrix, starts, first, second, costs, tol, weight)
+        if np.isnan(biases[machine]):
+            break
 
 
 @numba.njit(nogil=True)

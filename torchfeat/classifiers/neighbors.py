@@ -7,21 +7,19 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
+from torchfeat._runtime import map_chunks
 from torchfeat.core.calibration import check_reject, limit_of
 from torchfeat.core.checks import check_float, check_int
-from torchfeat.core.chunks import map_chunks
 from torchfeat.core.classifier import Classifier
 from torchfeat.core.numerics import linear, reduce_by
 from torchfeat.core.statistics import moments, shrunk_covariance
 from torchfeat.core.streams import Stream
 from torchfeat.distances.measures import check_measure, paired, pairwise
-from torchfeat.distances.search import search
+from torchfeat.distances.search import BLOCK, search
 
 MAX_COVARIANCE_FEATURES = 1024
 """For longer vectors only the diagonal of a covariance is estimated."""
 
-_BLOCK = 8192
-"""The training vectors that queries are compared with at once, which bounds the memory of their distances."""
 
 _MOST_LEFT_OUT = 4096
 
@@ -102,7 +100,7 @@ class NearestNeighbors(Classifier):
 
     def forward(self, x: Tensor) -> Tensor:
         queries, count = self._queries(x), self.classes.shape[0]
-        length = max(_BLOCK, count)
+        length = max(BLOCK, count)
         blocks = list(zip(self.vectors.to(queries.dtype).split(length), self.columns.split(length), strict=True))
 
         def scores(rows: Tensor) -> Tensor:

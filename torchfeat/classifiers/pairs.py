@@ -7,13 +7,13 @@ and j is f(x) = s[i, j] - s[j, i] + bias[i, j], where s[i, j] sums `weight[m, j]
 import torch
 from torch import Tensor
 
-from torchfeat.classifiers.dual import by_rows
+from torchfeat._runtime import Kernel, chunk_length, map_chunks, op
 from torchfeat.classifiers.newton import squared_hinge
-from torchfeat.core.chunks import chunk_length, map_chunks
 from torchfeat.core.numerics import reduce_by
 
 
-def fit_pairs(matrix: Tensor, columns: Tensor, costs: Tensor, tol: float) -> tuple[Tensor, Tensor]:
+@op(cost=300, cpu=Kernel("dual_kernels.in_pairs"))
+def fit_pairs(matrix: Tensor, columns: Tensor, costs: Tensor, *, tol: float) -> tuple[Tensor, Tensor]:
     """Return `weight` `(N, C)` and `bias` `(C, C)`, given the kernel matrix and each vector's cost and class.
 
     The vectors are sorted by class.
@@ -23,9 +23,6 @@ def fit_pairs(matrix: Tensor, columns: Tensor, costs: Tensor, tol: float) -> tup
     pairs = torch.triu_indices(count, count, 1, device=sizes.device)
     lengths, order = sizes[pairs].sum(0).sort(descending=True, stable=True)
     weight, bias = matrix.new_zeros(len(matrix), count), matrix.new_zeros(count, count)
-    if solved := by_rows(matrix, columns, costs, tol, pairs.T):
-        bias[pairs[0], pairs[1]] = solved[1]
-        return solved[0].abs(), bias - bias.T
     done = 0
     while done < len(order):
         # Pairs of about one size are solved together, padded with samples that cost nothing.

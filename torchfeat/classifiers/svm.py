@@ -10,13 +10,11 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from torchfeat.classifiers.dual import by_rows
+from torchfeat._runtime import Kernel, chunk_length, empty, map_chunks, op
 from torchfeat.classifiers.newton import Gram, squared_hinge
 from torchfeat.classifiers.pairs import closest_contests, fit_pairs
 from torchfeat.core.checks import check_bool, check_choice, check_float
-from torchfeat.core.chunks import chunk_length, empty, map_chunks
 from torchfeat.core.classifier import Classifier
-from torchfeat.core.fusion import expecting
 from torchfeat.core.layout import to_float
 from torchfeat.core.numerics import TINY, linear
 from torchfeat.core.streams import Stream
@@ -30,9 +28,9 @@ _C_A_VARIANCE = 4.0
 
 # Terms of a kernel that depend on one vector alone cancel in the solver, so minus a distance serves as an additive one.
 _DISTANCES = {
-    "intersection": lambda a, b: summed(a, b, "l1") / 2,
-    "additive_chi2": lambda a, b: summed(a, b, "chi2"),
-    "chi2": lambda a, b: summed(a, b, "chi2"),
+    "intersection": lambda a, b: summed(a, b, term="l1") / 2,
+    "additive_chi2": lambda a, b: summed(a, b, term="chi2"),
+    "chi2": lambda a, b: summed(a, b, term="chi2"),
     "rbf": squared_euclidean,
 }
 _EXPONENTIAL = ("chi2", "rbf")
@@ -173,7 +171,8 @@ class SVM(Classifier):
             if len(vectors) <= len(mean)
             else lambda coefficients: centered @ (coefficients.T @ centered).T
         )
-        coefficients, bias = self._against_the_rest(gram, columns, self._costs(columns, variance))
+        costs = self._costs(columns, variance)
+        coefficients, bias = _against_the_rest(gram, columns, costs, self._targets(columns), self.tol)
         weight = coefficients.T @ centered
         return weight, bias - weight @ mean
 
@@ -182,18 +181,14 @@ class SVM(Classifier):
         vectors = vectors[order]
         matrix = self._kernel_matrix(vectors)
         costs = self._costs(columns, (matrix.diagonal().mean() - matrix.mean()).item())
-        targets = self._targets(columns)
-        if solved := by_rows(matrix, columns, costs, self.tol, targets[:, None].expand(-1, 2)):
-            coefficients, bias = solved[0][:, targets], solved[1]
-        else:
-            coefficients, bias = self._against_the_rest(_product_with(matrix), columns, costs)
+        coefficients, bias = _kernel_machines(matrix, columns, costs, self._targets(columns), tol=self.tol)
         used = coefficients.ne(0).any(1)
         used[0] = True  # Even a constant model keeps a vector, which tells the length of its input.
         if self.pairs:
             if len(self.classes) == 2:  # The one pair has been solved already.
                 pair_weight, pair_bias = torch.cat([coefficients, -coefficients], 1), bias.diag(-1) - bias.diag(1)
             else:
-                pair_weight, pair_bias = fit_pairs(matrix, columns, costs, self.tol)
+                pair_weight, pair_bias = fit_pairs(matrix, columns, costs, tol=self.tol)
             used |= pair_weight.ne(0).any(1)
             pair_weight, pair_bias = pair_weight[used].to(vectors.dtype), pair_bias.to(vectors.dtype)
             self.set_fitted(pair_weight=pair_weight, pair_bias=pair_bias, columns=columns[used])
@@ -204,23 +199,16 @@ class SVM(Classifier):
         self.check_size(len(vectors))
         count, length = len(vectors), min(max(len(vectors) // 8, 256), 1024)
         matrix = empty((count, count), vectors, torch.float64)
-        with expecting(count / length):  # Twice the work, since predictions will use the same code.
-            for start in range(0, count, length):  # It is symmetric, so each strip begins at the diagonal.
-                strip = _DISTANCES[self.kernel](vectors[start:], vectors[start : start + length])
-                matrix[start:, start : start + length] = strip
-                for place, tile in zip(
-                    matrix[start : start + length, start:].split(128, 1), strip.split(128), strict=True
-                ):
-                    place.copy_(tile.T)
+        for start in range(0, count, length):  # It is symmetric, so each strip begins at the diagonal.
+            strip = _DISTANCES[self.kernel](vectors[start:], vectors[start : start + length])
+            matrix[start:, start : start + length] = strip
+            for place, tile in zip(matrix[start : start + length, start:].split(128, 1), strip.split(128), strict=True):
+                place.copy_(tile.T)
         if self.kernel in _EXPONENTIAL:
             self.set_fitted(fitted_gamma=vectors.new_tensor(self.gamma or 2 / _or_one(matrix.mean().item())))
         for rows in matrix.split(chunk_length(4 * count, matrix.device)):
             rows.copy_(self._similarity(rows))
         return matrix
-
-    def _against_the_rest(self, gram: Gram, columns: Tensor, costs: Tensor) -> tuple[Tensor, Tensor]:
-        signs = 2 * (columns[:, None] == self._targets(columns)).double() - 1
-        return squared_hinge(gram, signs, costs[:, None], self.tol)
 
     def _targets(self, columns: Tensor) -> Tensor:
         """Return the classes that get a machine against the rest: each, or the second of two."""
@@ -242,6 +230,19 @@ class SVM(Classifier):
         if len(weight) == 1:
             weight, bias = torch.cat([-weight, weight]), torch.cat([-bias, bias])
         self.set_fitted(weight=weight, bias=bias)
+
+
+def _against_the_rest(gram: Gram, columns: Tensor, costs: Tensor, targets: Tensor, tol: float) -> tuple[Tensor, Tensor]:
+    signs = 2 * (columns[:, None] == targets).double() - 1
+    return squared_hinge(gram, signs, costs[:, None], tol)
+
+
+@op(cost=300, cpu=Kernel("dual_kernels.against_the_rest"))
+def _kernel_machines(
+    matrix: Tensor, columns: Tensor, costs: Tensor, targets: Tensor, *, tol: float
+) -> tuple[Tensor, Tensor]:
+    """Return the coefficients `(N, T)` and the biases of each of the classes `targets` against the rest."""
+    return _against_the_rest(_product_with(matrix), columns, costs, targets, tol)
 
 
 def _or_one(spread: float) -> float:

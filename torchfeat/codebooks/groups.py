@@ -5,8 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from torchfeat.core.chunks import map_chunks
-from torchfeat.core.fusion import kernels
+from torchfeat._runtime import Kernel, map_chunks, op
 from torchfeat.distances.search import squared_distances_to
 
 FAR = 1e38
@@ -28,12 +27,11 @@ def distances_in_groups(rows: Tensor, words: Tensor, members: Tensor, groups: Te
         members: `(G, m)`, the words of each group. -1 is an empty place.
         groups: `(N, g)`, the groups of each row.
     """
-    rows, words = rows.detach(), words.detach().to(rows.dtype)
-    shape = (*groups.shape, members.shape[1])
-    if fast := kernels(f"{__name__}_kernels", rows, words, nanoseconds=0.6 * rows.numel() * shape[1] * shape[2]):
-        distances, pairs = rows.new_empty(shape), fast.by_group(groups.contiguous().numpy(), len(members))
-        fast.distances(*(each.contiguous() for each in (rows, words, members, groups)), pairs, distances)
-        return distances
+    return _distances_in_groups(rows.detach(), words.detach().to(rows.dtype), members, groups)
+
+
+@op(cost=20, cpu=Kernel("groups_kernels.distances_in_groups"))
+def _distances_in_groups(rows: Tensor, words: Tensor, members: Tensor, groups: Tensor) -> Tensor:
     chosen = members[groups]
-    distances = squared_distances_to(rows, words, chosen.flatten(1).clamp(min=0)).view(shape)
+    distances = squared_distances_to(rows, words, chosen.flatten(1).clamp(min=0)).view(chosen.shape)
     return torch.where(chosen < 0, FAR, distances)

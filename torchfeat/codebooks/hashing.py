@@ -12,15 +12,15 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from torchfeat._runtime import map_chunks
 from torchfeat.codebooks.codebook import Codebook
 from torchfeat.codebooks.groups import distances_in_groups, map_searches
 from torchfeat.codebooks.kmeans import KMeans
 from torchfeat.core.checks import check_int, check_seed
-from torchfeat.core.chunks import map_chunks
 from torchfeat.core.numerics import linear
 from torchfeat.core.stage import fit_part
 from torchfeat.core.streams import Stream
-from torchfeat.distances.search import smallest
+from torchfeat.distances.ranking import smallest
 
 MAX_BITS, MAX_ENTRIES = 16, 1 << 28
 
@@ -94,9 +94,9 @@ class HashedCodebook(Codebook):
             buckets = (sides * powers).sum(2).long() + firsts
             distances = distances_in_groups(rows, words, self.buckets, buckets)
             if k == 1:
-                best = smallest(distances.flatten(1), 1)
+                best = smallest(distances.flatten(1), k=1)
                 return self.buckets[buckets.gather(1, best // self._length), best % self._length]
-            best = smallest(distances.flatten(0, 1).clone(), k).view(*buckets.shape, k)
+            best = smallest(distances.flatten(0, 1), k=k).view(*buckets.shape, k)
             return _distinct(self.buckets[buckets[..., None], best].flatten(1), distances.gather(2, best).flatten(1), k)
 
         return map_searches(look_up, rows, self.tables * self._length)

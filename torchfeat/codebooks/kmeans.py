@@ -6,6 +6,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
+from torchfeat._runtime import empty
 from torchfeat.codebooks.codebook import Clustering
 from torchfeat.codebooks.lloyd import Partition
 from torchfeat.codebooks.seeding import draw, random_centers, spread_centers
@@ -142,7 +143,10 @@ class KMeans(Clustering):
         count, clusters = len(rows), self.n_clusters
         generator = self._generator(rows)
         order = self._random_order(rows, generator)
-        rows, weights = self.embed(rows.index_select(0, order)), None if weights is None else weights[order]
+        rows, weights = (
+            self.embed(torch.index_select(rows, 0, order, out=empty(rows.shape, rows))),
+            None if weights is None else weights[order],
+        )
         # Centred, since sums of data far from zero lose its differences.
         origin = rows[:1024].mean(0) * (self.measure == "euclidean")
         rows -= origin

@@ -10,7 +10,7 @@ All ranks hold the same rows and share the search. They exchange the labels, whi
 import torch
 from torch import Tensor
 
-from torchfeat.core.chunks import map_chunks
+from torchfeat._runtime import map_chunks
 from torchfeat.core.numerics import is_checkpoint, reduce_by, unit_length
 from torchfeat.core.ranks import ALONE, Ranks
 from torchfeat.distances.search import search

@@ -10,16 +10,16 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
+from torchfeat._runtime import chunk_length, map_chunks
 from torchfeat.codebooks.codebook import Clustering
 from torchfeat.codebooks.gates import Gates, shared_sums, shares_of
 from torchfeat.codebooks.kmeans import KMeans
 from torchfeat.core.checks import check_float, check_int, check_vectors
-from torchfeat.core.chunks import chunk_length, map_chunks
 from torchfeat.core.layout import from_rows, to_float
 from torchfeat.core.numerics import TINY, is_checkpoint, reduce_by
 from torchfeat.core.ranks import Ranks
 from torchfeat.core.streams import Stream
-from torchfeat.distances.search import smallest
+from torchfeat.distances.ranking import smallest
 
 _LEAST_MASS = 1e-3
 """A component with less than this much of a row keeps its place, and this weight."""
@@ -117,7 +117,9 @@ class GaussianMixture(Clustering):
 
     def nearest(self, rows: Tensor, k: int) -> Tensor:
         gates = Gates(*[each.detach() for each in self.gates(rows.dtype)])
-        return map_chunks(lambda some: smallest(_costs(some, gates), k), rows.detach(), floats_each=self._floats_a_row)
+        return map_chunks(
+            lambda some: smallest(_costs(some, gates), k=k), rows.detach(), floats_each=self._floats_a_row
+        )
 
     def gates(self, dtype: torch.dtype) -> Gates:
         """Return log(w_k N_k(x)) as a linear function of x and its squares."""

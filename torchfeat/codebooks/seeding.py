@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from torchfeat.core.chunks import map_chunks
+from torchfeat._runtime import chunks, map_chunks
 from torchfeat.core.numerics import linear
 
 _POOL_A_CENTER, _LEAST_POOL, _MOST_A_ROUND = 8, 8192, 256
@@ -42,24 +42,31 @@ def spread_centers(rows: Tensor, weights: Tensor, count: int, generator: torch.G
     pool, weights = rows[:size], weights[:size].to(rows.dtype)
     norms = pool.square().sum(1)
 
-    def distances(chosen: Tensor) -> Tensor:
-        return linear(-2 * pool[chosen], pool, norms).add_(norms[chosen, None])
+    def distances(chosen: Tensor, part: Tensor, norms: Tensor) -> Tensor:
+        """Return the squared distances from each row of a part of the pool to the chosen rows."""
+        return linear(part, -2 * pool[chosen], pool[chosen].square().sum(1)).add_(norms[:, None])
+
+    def gains_of(candidates: Tensor, errors: Tensor) -> Tensor:
+        parts = chunks(weights, errors, pool, norms, floats_each=len(candidates))
+        gains = [shares @ (least[:, None] - distances(candidates, *part)).relu_() for shares, least, *part in parts]
+        return torch.stack(gains).sum(0)
+
+    def nearest_of(chosen: Tensor) -> Tensor:
+        return map_chunks(lambda *part: distances(chosen, *part).amin(1), pool, norms, floats_each=len(chosen)).relu_()
 
     chosen = [draw(weights, 1, generator)]
-    errors = distances(chosen[0])[0].relu_()
+    errors = nearest_of(chosen[0])
     missing = count - 1
     trials = min(max(round(_WORK / (len(pool) * count * (pool.shape[1] + 32))), 2), 8)
     while missing:
         wanted = min(math.ceil(missing / 8), _MOST_A_ROUND)
         candidates = draw(errors * weights, trials * wanted + 4, generator)
-        gains = map_chunks(
-            lambda some, errors=errors: (errors - distances(some)).relu_() @ weights, candidates, floats_each=len(pool)
-        )
+        gains = gains_of(candidates, errors)
         candidates = candidates[gains.argsort(descending=True, stable=True)]
         # A candidate goes to the back if a better one of this round would be its nearest centre.
         between = linear(-2 * pool[candidates], pool[candidates], norms[candidates]) + norms[candidates, None]
         covered = (between < errors[candidates, None] / 2).tril(-1).any(1)
         chosen.append(candidates[covered.byte().argsort(stable=True)[:wanted]])
-        errors = errors.minimum(distances(chosen[-1]).amin(0).relu_())
+        errors = errors.minimum(nearest_of(chosen[-1]))
         missing -= wanted
     return pool[torch.cat(chosen)]

@@ -11,10 +11,9 @@ from torch import Tensor
 from torchfeat.codebooks.codebook import MAX_WORDS, Clustering
 from torchfeat.codebooks.groups import distances_in_groups, map_searches
 from torchfeat.core.checks import check_int
-from torchfeat.core.fusion import expecting
 from torchfeat.core.numerics import reduce_by
 from torchfeat.core.streams import Stream
-from torchfeat.distances.search import smallest
+from torchfeat.distances.ranking import smallest
 
 
 class VocabularyTree(Clustering):
@@ -82,7 +81,7 @@ class VocabularyTree(Clustering):
             rows, kept = self.embed(rows), torch.zeros_like(rows[:, :1], dtype=torch.int64)
             for level, (centers, members) in enumerate(zip(levels, children, strict=True), 1):
                 distances = distances_in_groups(rows, centers, members, kept).flatten(1)
-                best = smallest(distances, k if level == self.depth else min(width, distances.shape[1]))
+                best = smallest(distances, k=k if level == self.depth else min(width, distances.shape[1]))
                 kept = kept.gather(1, best // self.branching) * self.branching + best % self.branching
             return kept
 
@@ -103,8 +102,7 @@ class VocabularyTree(Clustering):
         for _ in range(self.depth):
             parents, order = parents.sort(stable=True)
             rows = rows.index_select(0, order)
-            with expecting(self.depth * self.max_iter):
-                centers, parents = self._split(rows, parents, centers, generator)
+            centers, parents = self._split(rows, parents, centers, generator)
             levels.append(centers)
             counts.append(_count(parents, len(centers)))
         self.set_fitted(centers=levels[-1], nodes=torch.cat(levels[:-1]), counts=torch.cat(counts))
@@ -122,7 +120,7 @@ class VocabularyTree(Clustering):
             seeds = rows[(starts + picks).flatten().clamp(max=len(rows) - 1)]
             centers = torch.where(counts > 0, centers, seeds)
             distances = distances_in_groups(rows, centers, members, parents[:, None])[:, 0]
-            children = parents * self.branching + smallest(distances, 1)[:, 0]
+            children = parents * self.branching + smallest(distances, k=1)[:, 0]
             counts = _count(children, size)[:, None]
             centers = self.embed(origins + reduce_by(offsets, children, size) / counts.clamp(min=1))
             picks = (torch.rand(members.shape, generator=generator, device=rows.device) * sizes).long()

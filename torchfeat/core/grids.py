@@ -10,7 +10,7 @@ from fractions import Fraction
 import torch
 from torch import Tensor
 
-from torchfeat.core.fusion import constant
+from torchfeat._runtime import constant
 
 Edges = tuple[tuple[int, int], ...]
 """Where each piece of a side begins, as (numerator, denominator) of its length, from 0 up."""

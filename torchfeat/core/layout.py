@@ -5,9 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from torchfeat._runtime import empty, is_plain, map_chunks
 from torchfeat.core.checks import check_pixel_type
-from torchfeat.core.chunks import empty, map_chunks
-from torchfeat.core.fusion import is_transformed
 
 
 def to_float(x: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
@@ -15,14 +14,14 @@ def to_float(x: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
     if x.is_floating_point():
         return x.to(torch.promote_types(x.dtype, dtype))
     check_pixel_type(x)
-    is_plain = not is_transformed(x) and x.is_contiguous()
-    return (empty(x.shape, x, dtype).copy_(x) if is_plain else x.to(dtype)).div_(torch.iinfo(x.dtype).max)
+    values = empty(x.shape, x, dtype).copy_(x) if is_plain(x) and x.is_contiguous() else x.to(dtype)
+    return values.div_(torch.iinfo(x.dtype).max)
 
 
 def unscaled(x: Tensor, dtype: torch.dtype) -> tuple[Tensor, float]:
     """Return `x` as `dtype`, and the factor that `to_float` would apply. Differences of pixels stay exact this way.
 
-    Fused functions take their pixels from here, since compiled code loads bytes eight times slower than this converts.
+    Operations take their pixels from here, since compiled code loads bytes eight times slower than this converts.
     """
     return x.to(dtype, memory_format=torch.contiguous_format), 1.0 if x.is_floating_point() else 1 / torch.iinfo(
         x.dtype

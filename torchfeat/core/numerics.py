@@ -6,6 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from torchfeat._runtime import op
+
 TINY = 1e-24
 """Sums of squares below this count as zero."""
 
@@ -41,22 +43,25 @@ def no_autocast(device: torch.device) -> AbstractContextManager[object]:
     return torch.autocast(device.type, enabled=False)
 
 
-def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """Return `rows @ weight.T + bias` for `(N, D)` and `(K, D)`, outside autocast.
+def _as_convolution(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor | None:
+    """Take a large float32 product as a 1 x 1 convolution, on a CPU with AVX-512.
 
-    On a CPU with AVX-512, a large float32 product runs as a 1 x 1 convolution. That goes to oneDNN, which uses the full
-    vector width of every vendor's processors, where torch's BLAS does so only on Intel's.
+    That goes to oneDNN, which uses the full vector width of every vendor's processors, where torch's BLAS does so only
+    on Intel's.
     """
+    is_large = rows.shape[0] >= 256 and rows.shape[0] * weight.numel() >= _LARGE_PRODUCT
+    if not (is_large and _WIDE_VECTORS and rows.is_cpu and rows.dtype == torch.float32):
+        return None
     with no_autocast(rows.device):
-        if (
-            torch.compiler.is_compiling()
-            or not (_WIDE_VECTORS and rows.is_cpu and rows.dtype == torch.float32)
-            or rows.shape[0] < 256
-            or rows.shape[0] * weight.numel() < _LARGE_PRODUCT
-        ):
-            return F.linear(rows, weight, bias)
         pixels = rows.contiguous().view(1, 1, *rows.shape).permute(0, 3, 1, 2)
         return F.conv2d(pixels, weight[:, :, None, None], bias).permute(0, 2, 3, 1).reshape(len(rows), -1)
+
+
+@op(eager=_as_convolution)
+def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Return `rows @ weight.T + bias` for `(N, D)` and `(K, D)`, outside autocast."""
+    with no_autocast(rows.device):
+        return F.linear(rows, weight, bias)
 
 
 def reduce_by(values: Tensor, index: Tensor, count: int, reduce: str = "sum", floor: float = 0.0) -> Tensor:

@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from torchfeat._runtime import constant, is_plain, op
 from torchfeat.core.checks import check_features, check_images, check_pair
-from torchfeat.core.fusion import constant, is_plain
 from torchfeat.core.layout import to_float
 from torchfeat.core.numerics import no_autocast
 from torchfeat.core.stage import Stage
@@ -53,8 +53,17 @@ class Resize(Stage):
 
 def resize(images: Tensor, size: tuple[int, int], dtype: torch.dtype = torch.float32) -> Tensor:
     """Do what `Resize` does, in at least the precision of `dtype`."""
+    return _resize(images, size=tuple(size), dtype=dtype)
+
+
+def _height_first(images: Tensor, *, size: tuple[int, int], dtype: torch.dtype) -> Tensor | None:
     if images.is_cpu and is_plain(images) and images.shape[2] >= 3 * size[0] and images.numel() >= 1 << 18:
-        images = _fewer_rows(images, size[0], dtype)
+        return _resize(_fewer_rows(images, size[0], dtype), size=size, dtype=dtype)
+    return None
+
+
+@op(eager=_height_first)
+def _resize(images: Tensor, *, size: tuple[int, int], dtype: torch.dtype) -> Tensor:
     return F.interpolate(to_float(images, dtype), size, mode="bilinear", antialias=True)
 
 

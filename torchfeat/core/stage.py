@@ -9,12 +9,12 @@ from typing import Any, ClassVar, Self, TypeVar
 import torch
 from torch import Tensor, nn
 
+from torchfeat._runtime.policy import job
 from torchfeat.core.checks import NotFittedError, check_bool, check_choice
-from torchfeat.core.fusion import job
 from torchfeat.core.numerics import no_autocast
 from torchfeat.core.ranks import Ranks
 from torchfeat.core.shards import shared
-from torchfeat.core.streams import Stream
+from torchfeat.core.streams import Stream, excerpt
 
 S = TypeVar("S", bound="Stage")
 
@@ -108,10 +108,16 @@ class Stage(nn.Module):
             distributed: True, or a process group, makes `data` this rank's shard of the data of one fit. Every rank
                 must call `fit`, also with an empty shard, and all end with the same state.
         """
-        with self._fitting(keep, distributed) as ranks:
+        with job(lambda: self._rehearse(data, labels)), self._fitting(keep, distributed) as ranks:
             if self.learns:
                 self._fit(shared(self._stream(data, labels), ranks, data))
         return self
+
+    def _rehearse(self, data: Any, labels: Any) -> None:
+        """Fit a clone on a little of the data. Other people's modules are left alone, since they may keep state."""
+        is_built_in = all(type(part).__module__.startswith("torchfeat.") for part in self.modules())
+        if is_built_in and (few := excerpt(data, labels)):
+            self.clone().fit(*few)
 
     def _fit(self, stream: Stream) -> None:
         """Set the fitted tensors of this stage and of its parts."""

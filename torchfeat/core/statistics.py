@@ -11,13 +11,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchfeat._runtime import chunk_length, empty
 from torchfeat.core.checks import check_features, check_vectors
-from torchfeat.core.chunks import chunk_length
 from torchfeat.core.layout import to_float
 from torchfeat.core.shards import Rows, present
 from torchfeat.core.streams import Stream
 
 _STRIP, _FAR_ABOVE = 48, 1e-3
+
+_FIRST_CAPACITY = 1 << 25
+"""The numbers that a reservoir has room for before it has to grow."""
 
 
 class Moments(NamedTuple):
@@ -186,23 +189,32 @@ def sample(batches: Iterable[Tensor], size: int, seed: int) -> Tensor:
 def _reservoir(batches: Iterable[Tensor], size: int, seed: int | list[int]) -> tuple[list[Tensor], int]:
     """Return a sample of this rank's rows, or nothing if it has none, and their number."""
     random = np.random.default_rng(seed)
-    filling: list[Tensor] = []
-    reservoir, seen, dimension = None, 0, None
+    reservoir, seen = None, 0
     for rows in batches:
-        check_features("fit", rows, dimension)
-        dimension, room = rows.shape[1], max(0, size - seen)
-        seen += len(rows)
-        if reservoir is None:
-            filling.append(rows[:room].clone())
-            if seen < size:
-                continue
-            reservoir, filling, rows = torch.cat(filling), [], rows[room:]
+        check_features("fit", rows, None if reservoir is None else reservoir.shape[1])
+        if room := min(size - min(seen, size), len(rows)):
+            capacity = min(size, max(2 * (seen + room), _FIRST_CAPACITY // rows.shape[1]))
+            reservoir = _with_room(reservoir, rows, seen, capacity, seen + room)
+            reservoir[seen : seen + room] = rows[:room]
+        seen, rows = seen + len(rows), rows[room:]
+        if reservoir is None or not len(rows):
+            continue
         slots = (random.random(len(rows)) * np.arange(seen - len(rows) + 1, seen + 1)).astype(np.int64)
         latest_first = np.flatnonzero(slots < size)[::-1]
         slots, winners = np.unique(slots[latest_first], return_index=True)
         source, target = (torch.from_numpy(index).to(rows.device) for index in (latest_first[winners], slots))
         reservoir.index_copy_(0, target, rows.index_select(0, source))
-    return ([torch.cat(filling) if reservoir is None else reservoir] if seen else []), seen
+    return ([] if reservoir is None else [reservoir[:seen]]), seen
+
+
+def _with_room(reservoir: Tensor | None, like: Tensor, filled: int, capacity: int, needed: int) -> Tensor:
+    """Return the reservoir if it has the `needed` rows, and else a copy of its `filled` ones with more `capacity`."""
+    if reservoir is not None and len(reservoir) >= needed:
+        return reservoir
+    larger = empty((capacity, like.shape[1]), like)
+    if reservoir is not None:
+        larger[:filled] = reservoir[:filled]
+    return larger
 
 
 def collect(stream: Stream, owner: object, check: Callable[[object, Tensor], Tensor]) -> tuple[Tensor, Tensor]:
@@ -218,7 +230,7 @@ def collect(stream: Stream, owner: object, check: Callable[[object, Tensor], Ten
 
 def labelled(stream: Stream, owner: object) -> Iterator[tuple[Tensor, Tensor]]:
     """Yield each batch with its labels, which it must have."""
-    for x, y, _ in stream:
+    for x, y in stream:
         if y is None:
             raise ValueError(f"{type(owner).__name__} needs labels; call fit(x, labels), or let batches be (x, y)")
         yield x, y

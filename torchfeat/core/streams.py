@@ -1,16 +1,16 @@
 """Training data as a stream of batches that can be read several times."""
 
-from collections.abc import Callable, Iterable, Iterator, Sized
-from contextlib import suppress
-from typing import Any, NamedTuple
+import math
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import Dataset, IterableDataset
 
-from torchfeat.core.chunks import chunk_length
-from torchfeat.core.fusion import expecting
+from torchfeat._runtime import chunk_length
+from torchfeat._runtime.policy import reading, share_read
 from torchfeat.core.keypoints import Keypoints, values_of, without_padding
 from torchfeat.core.layout import to_float, to_rows
 from torchfeat.core.ranks import ALONE
@@ -18,8 +18,17 @@ from torchfeat.core.ranks import ALONE
 REPLAY_BYTES = 256 << 20
 """The most that a stream keeps in memory to avoid computing its batches again."""
 
-_ENDLESS = 1e9
-"""The repeats announced for a stream that does not tell its length: such streams are usually long."""
+_EXCERPT_ELEMENTS, _EXCERPT_SAMPLES = 1 << 21, 4
+
+T = TypeVar("T")
+
+
+@runtime_checkable
+class Excerptable(Protocol):
+    """A loader that can give a small one like itself."""
+
+    def excerpt(self) -> Iterable[Any]:
+        """Return a few of the samples, from all over the data."""
 
 
 class NoDataError(ValueError):
@@ -30,12 +39,11 @@ class NoDataError(ValueError):
 
 
 class Batch(NamedTuple):
-    """Samples, their labels if there are any, and how many batches of this size the whole stream amounts to."""
+    """Samples, and their labels if there are any."""
 
     x: Tensor
     """Or `Keypoints`, which a fit reads through `Stream.rows`."""
     y: Tensor | None
-    repeats: float
 
 
 class Stream:
@@ -64,8 +72,8 @@ class Stream:
             raise ValueError("labels can go beside a tensor only; let each batch be a pair (x, y) instead")
 
         def batches() -> Iterator[Batch]:
-            for x, y, repeats in _cut(data, labels, device) if in_memory else _read(data):
-                yield Batch(x.to(device, non_blocking=device is not None), y, repeats)
+            for x, y in _cut(data, labels, device) if in_memory else _read(data):
+                yield Batch(x.to(device, non_blocking=device is not None), y)
 
         return cls(lambda: _checked(batches()), once=isinstance(data, Iterator), in_memory=in_memory)
 
@@ -79,14 +87,7 @@ class Stream:
 
     def map(self, function: Callable[[Tensor], Tensor]) -> "Stream":
         """Return the stream of `function(x)`, computed anew in each pass."""
-
-        def batches() -> Iterator[Batch]:
-            for batch in self:
-                with expecting(batch.repeats):
-                    x = function(batch.x)
-                yield batch._replace(x=x)
-
-        return Stream(lambda: _checked(batches()), once=self.once)
+        return Stream(lambda: _checked(Batch(function(x), y) for x, y in self), once=self.once)
 
     def rows(self) -> Iterable[Tensor]:
         """Yield each batch as floating point rows `(N, D)`. The padding of keypoints is left out."""
@@ -124,17 +125,17 @@ class Stream:
         def batches() -> Iterator[Batch]:
             nonlocal source
             if isinstance(source, list):
-                yield from source
+                yield from in_turn(source)
                 return
             kept: list[Batch] | None = []
             size = 0
             for batch in source:
                 size += batch.x.nbytes
-                if size > REPLAY_BYTES or (batch.repeats < _ENDLESS and batch.x.nbytes * batch.repeats > REPLAY_BYTES):
+                if size > REPLAY_BYTES * share_read():
                     kept = None
                 if kept is not None:
                     # Copied, since a loader may fill one buffer again and again.
-                    kept.append(Batch(batch.x.clone(), None if batch.y is None else batch.y.clone(), batch.repeats))
+                    kept.append(Batch(batch.x.clone(), None if batch.y is None else batch.y.clone()))
                 yield batch
             if kept is not None:
                 source = kept
@@ -145,31 +146,35 @@ class Stream:
 def _cut(data: Tensor | np.ndarray, labels: Any, device: torch.device | None) -> Iterator[Batch]:
     y, first = _labels_of(data, labels), _tensor(data[:1])
     length = chunk_length(first.numel(), device or first.device)
-    for start in range(0, len(data), length):
-        x = _tensor(data[start : start + length])
-        yield Batch(x, None if y is None else y[start : start + length], len(data) / len(x))
+    for start in reading(range(0, len(data), length), len(data) * first.numel(), lambda _: length * first.numel()):
+        yield Batch(_tensor(data[start : start + length]), None if y is None else y[start : start + length])
 
 
 def _read(loader: Any) -> Iterator[Batch]:
-    for item in loader:
+    for item in in_turn(loader):
         item = (item,) if isinstance(item, Keypoints) else item
         if isinstance(item, tuple | list) and len(item) not in (1, 2):
             raise ValueError(f"each batch must be x or a pair (x, y), got a sequence of {len(item)}")
         x, y = _pair(*item) if isinstance(item, tuple | list) else _pair(item)
-        if count := len(values_of(x)):
-            yield Batch(x, y, announced(loader, count))
+        if len(values_of(x)):
+            yield Batch(x, y)
 
 
-def announced(loader: object, batch_size: int) -> float:
-    """Return how many batches of this size a loader amounts to."""
-    samples = _length(getattr(loader, "dataset", None))
-    return samples / batch_size if samples else _length(loader) or _ENDLESS
+def in_turn(items: Iterable[T]) -> Iterable[T]:
+    """Return tensors, or batches that begin with one, so that a job knows their whole size if they are in a list."""
+    return reading(items, sum(map(_elements, items)), _elements) if isinstance(items, list | tuple) else items
 
 
-def _length(value: object) -> int | None:
-    with suppress(TypeError):  # A DataLoader has `__len__` even when its data set has no length.
-        return len(value) if isinstance(value, Sized) else None
-    return None
+def _elements(item: object) -> int:
+    return _elements(item[0]) if isinstance(item, tuple | list) and item else math.prod(getattr(item, "shape", [0]))
+
+
+def excerpt(data: Any, labels: Any) -> tuple[Any, Any] | None:
+    """Return a little of some data and its labels, if that can be had without iterating over a loader."""
+    if isinstance(data, Tensor | np.ndarray):
+        step = max(1, min(math.prod(data.shape) // _EXCERPT_ELEMENTS, len(data) // _EXCERPT_SAMPLES))
+        return data[::step], None if labels is None else labels[::step]
+    return (data.excerpt(), None) if isinstance(data, Excerptable) else None
 
 
 def _pair(x: Any, y: Any = None) -> tuple[Any, Tensor | None]:

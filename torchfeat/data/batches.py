@@ -12,13 +12,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchfeat._runtime.policy import reading
 from torchfeat.core.checks import check_choice, check_int
 from torchfeat.data.dataset import Image
-from torchfeat.data.images import COLORS, UnreadableImageError
+from torchfeat.data.images import COLORS, UnreadableImageError, shrunk
 
 T = TypeVar("T")
 
 _PIXELS_A_CORE, _PIXELS_A_GPU, _PIXELS_A_ROUND, _MOST_THREADS = 1 << 19, 1 << 24, 1 << 25, 16
+_EXCERPT_IMAGES, _EXCERPT_SIDE = 32, 256
 
 
 class ImageBatches:
@@ -38,7 +40,7 @@ class ImageBatches:
     def __init__(
         self,
         images: Sequence[Image],
-        labels: Sequence[int] | np.ndarray | None = None,
+        labels: Sequence[int] | np.ndarray | Tensor | None = None,
         *,
         color: str = "rgb",
         device: torch.device | str = "cpu",
@@ -62,6 +64,7 @@ class ImageBatches:
             if self._device.type == "cpu"
             else _PIXELS_A_GPU
         )
+        self._area = sum(math.prod(size) * len(indices) for size, indices in by_size.items())
         self._plan: list[list[int]] = []
         for (height, width), indices in by_size.items():
             length = min(check_int("batch_size", batch_size), max(1, pixels // (height * width)))
@@ -74,14 +77,21 @@ class ImageBatches:
         pool, done = ThreadPoolExecutor(threads := min(cores, _MOST_THREADS)), 0
         rounds = (pool.map(self._load, batches) for batches in self._rounds(threads))
         try:
-            for batches in _one_ahead(rounds) if overlap else map(list, rounds):
-                for pixels, labels in itertools.chain.from_iterable(batches):
-                    yield pixels.to(self._device, non_blocking=True), labels
-                    done += len(labels)
-                    if self._on_progress:
-                        self._on_progress(min(done * self._shards, len(self.dataset)))
+            decoded = itertools.chain.from_iterable(_one_ahead(rounds) if overlap else map(list, rounds))
+            batches = itertools.chain.from_iterable(decoded)
+            for pixels, labels in reading(batches, self._area, lambda batch: batch[0][:, 0].numel()):
+                yield pixels.to(self._device, non_blocking=True), labels
+                done += len(labels)
+                if self._on_progress:
+                    self._on_progress(min(done * self._shards, len(self.dataset)))
         finally:
             pool.shutdown(cancel_futures=True)
+
+    def excerpt(self) -> "ImageBatches":
+        """Return batches of a few of the images, from all over the list and in a small size."""
+        step = max(1, len(self.dataset) // _EXCERPT_IMAGES)
+        images = [shrunk(self.dataset[index], _EXCERPT_SIDE) for index in range(0, len(self.dataset), step)]
+        return ImageBatches(images, self._labels[::step], color=self._color, device=self._device, on_error=lambda _: 0)
 
     def _rounds(self, threads: int) -> Iterator[list[list[int]]]:
         """Yield the batches to decode at once: one or more for each thread, and so many that all end together."""

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchfeat.core.fusion import backward_by, materialize
+from torchfeat._runtime import backward_by, materialize, op
 
 
 def triangle_weights(
@@ -82,7 +82,7 @@ def windows(
     """Replace axis `dim` by two, with `out[i, j] = weights[i, j] * x[stride * i + dilation * j]`."""
     count, length = weights.shape
     cells = stride * torch.arange(count, device=x.device)[:, None] + dilation * torch.arange(length, device=x.device)
-    return _select(x, dim, cells) * weights[(..., *[None] * (x.ndim - dim - 1))]
+    return _select(x, cells, dim=dim) * weights[(..., *[None] * (x.ndim - dim - 1))]
 
 
 def _weighted_sum(x: Tensor, dim: int, indices: Iterable[Tensor], weights: Tensor) -> Tensor:
@@ -90,14 +90,17 @@ def _weighted_sum(x: Tensor, dim: int, indices: Iterable[Tensor], weights: Tenso
     columns = weights.T[(..., *[None] * (x.ndim - dim - 1))]
     total = None
     for tap, index in enumerate(indices):
-        values = _select(x, dim, index.clamp(0, x.shape[dim] - 1))
+        values = _select(x, index.clamp(0, x.shape[dim] - 1), dim=dim)
         total = values * columns[tap] if total is None else total.addcmul(values, columns[tap])
     assert total is not None
     return total
 
 
-def _select(x: Tensor, dim: int, index: Tensor) -> Tensor:
-    if torch.compiler.is_compiling():
-        before: list[Any] = [slice(None)] * dim
-        return x[*before, index]
+def _by_index_select(x: Tensor, index: Tensor, *, dim: int) -> Tensor:
     return x.index_select(dim, index.flatten()).unflatten(dim, index.shape)
+
+
+@op(eager=_by_index_select)
+def _select(x: Tensor, index: Tensor, *, dim: int) -> Tensor:
+    before: list[Any] = [slice(None)] * dim
+    return x[*before, index]

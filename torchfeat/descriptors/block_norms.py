@@ -10,13 +10,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from torchfeat.core.fusion import fused, materialize
+from torchfeat._runtime import materialize, op
 from torchfeat.core.numerics import safe_sqrt, signed_power
 
 NORMS = ("l1", "l1-sqrt", "l2", "l2-hys", "opencv", "felzenszwalb")
 
 
-@fused("n _ p -> n _ p", nanoseconds=lambda blocks, **_: 3 * blocks.numel(), typical={"n": 3, "p": 1000})
+@op("n _ p -> n _ p", typical={"n": 3, "p": 1000}, cost=3)
 def normalize_blocks(blocks: Tensor, *, norm: str, epsilons: tuple[float, float], clip: float) -> Tensor:
     """Normalise `(N, D, positions)` along D. The second epsilon is for the last step: the root, or the second L2."""
     if norm in ("l1", "l1-sqrt"):
@@ -31,7 +31,7 @@ def normalize_blocks(blocks: Tensor, *, norm: str, epsilons: tuple[float, float]
     return once if norm == "l2" else unit(once.clamp(max=clip), epsilons[1])
 
 
-@fused("n _ y x -> n _ y x", nanoseconds=lambda cells, **_: 12 * cells.numel(), typical={"n": 3, "y": 30, "x": 40})
+@op("n _ y x -> n _ y x", typical={"n": 3, "y": 30, "x": 40}, cost=12)
 def felzenszwalb_features(cells: Tensor, *, epsilon: float, clip: float) -> Tensor:
     """Turn signed histograms `(N, 2 k, H, W)` into the 3 k + 4 features of Felzenszwalb et al. (2010).
 

@@ -12,9 +12,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from torchfeat.core.bands import map_bands
+from torchfeat._runtime import constant, map_bands
 from torchfeat.core.checks import check_bool, check_choice, check_float, check_images, check_int, check_pair
-from torchfeat.core.fusion import constant
 from torchfeat.core.layout import to_float, unscaled
 from torchfeat.core.stage import Stage
 from torchfeat.descriptors.strips import Kernels
@@ -131,7 +130,7 @@ class OrientedHistograms(Stage):
         around = 1 + len(self._blur_taps) // 2 + self._neighbors * down.step
         reach = around - down.first, around + down.first + len(down.kernels[0])
         return map_bands(
-            describe, images, floats_a_pixel=planes, reach=reach, step=down.step, rows=down.count(images.shape[2])
+            describe, images, floats_per_pixel=planes, reach=reach, step=down.step, rows=down.count(images.shape[2])
         )
 
 

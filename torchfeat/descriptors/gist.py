@@ -13,9 +13,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from torchfeat._runtime import constant, map_chunks
 from torchfeat.core.checks import check_choice, check_images, check_int, check_pair
-from torchfeat.core.chunks import map_chunks
-from torchfeat.core.fusion import constant
 from torchfeat.core.layout import to_float
 from torchfeat.core.numerics import no_autocast, safe_sqrt
 from torchfeat.core.reshape import resize

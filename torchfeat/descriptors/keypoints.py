@@ -9,8 +9,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from torchfeat._runtime import map_chunks
 from torchfeat.core.checks import check_bool, check_choice, check_float, check_images, check_int
-from torchfeat.core.chunks import map_chunks
 from torchfeat.core.keypoints import Keypoints
 from torchfeat.core.normalize import without_mean
 from torchfeat.core.numerics import no_autocast, unit_length

@@ -18,8 +18,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from torchfeat._runtime import map_chunks
 from torchfeat.core.checks import check_choice, check_images, check_tensor
-from torchfeat.core.chunks import map_chunks
 from torchfeat.core.layout import to_float
 from torchfeat.core.numerics import reduce_by, safe_divide, safe_sqrt
 from torchfeat.core.stage import Stage

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from torchfeat.core.fusion import backward_by
+from torchfeat._runtime import backward_by
 
 
 def _votes_adjoint(gradient: Tensor, magnitude: Tensor, turns: Tensor, bins: int) -> tuple[Tensor, Tensor]:

@@ -9,7 +9,7 @@ import math
 import torch
 from torch import Tensor
 
-from torchfeat.core.fusion import constant
+from torchfeat._runtime import constant
 from torchfeat.core.numerics import safe_divide, signed_power, unit_length
 from torchfeat.descriptors.orientation import orientation_votes
 from torchfeat.filters.gradient import differences, polar, sobel

@@ -2,10 +2,8 @@
 
 from torch import Tensor
 
-from torchfeat.core.bands import map_bands
+from torchfeat._runtime import is_plain, map_bands, map_chunks
 from torchfeat.core.checks import check_bool, check_float, check_images, check_int
-from torchfeat.core.chunks import map_chunks
-from torchfeat.core.fusion import is_plain
 from torchfeat.core.layout import map_features, to_float
 from torchfeat.core.normalize import without_mean
 from torchfeat.core.stage import Stage
@@ -62,7 +60,7 @@ class Patches(Stage):
         """Return the patches `(B, H', W', D)` of some images."""
         length, reach = images.shape[1] * self.out_channels, (0, self.size - 1)
         floats, rows = 2 * length // self.step**2 + 1, (images.shape[2] - self.size) // self.step + 1
-        patches = map_bands(self._lines, images, floats_a_pixel=floats, reach=reach, step=self.step, rows=rows)
+        patches = map_bands(self._lines, images, floats_per_pixel=floats, reach=reach, step=self.step, rows=rows)
         patches = patches.unflatten(2, ((images.shape[3] - self.size) // self.step + 1, length))
         if not self.normalize:
             return patches

@@ -17,9 +17,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from torchfeat.core.bands import map_bands
-from torchfeat.core.chunks import empty
-from torchfeat.core.fusion import is_plain
+from torchfeat._runtime import empty, is_plain, map_bands
 from torchfeat.core.numerics import safe_sqrt
 from torchfeat.filters.borders import extend
 from torchfeat.filters.fourier import fast_length
@@ -74,7 +72,7 @@ def joined(octaves: list[Tensor]) -> Tensor:
 
 
 def _in_bands(function: Callable[[Tensor], Tensor], maps: Tensor, reach: int) -> Tensor:
-    return map_bands(function, maps, floats_a_pixel=12, reach=(reach, reach))
+    return map_bands(function, maps, floats_per_pixel=12, reach=(reach, reach))
 
 
 def _sigmas(like: Tensor) -> Tensor:

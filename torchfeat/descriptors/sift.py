@@ -15,9 +15,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from torchfeat._runtime import constant, map_chunks, materialize, op
 from torchfeat.core.checks import check_bool, check_float, check_images, check_int, check_ints
-from torchfeat.core.chunks import map_chunks
-from torchfeat.core.fusion import constant, fused, materialize
 from torchfeat.core.layout import unscaled
 from torchfeat.core.numerics import signed_power
 from torchfeat.core.stage import Stage
@@ -79,8 +78,8 @@ class DenseSIFT(Stage):
     def forward(self, images: Tensor) -> Tensor:
         check_images(self, images, least=self._span + 1)
         check_gray_or_rgb(images)
-        floats_a_pixel = 8 + len(self._scales) * self.out_channels // self.step**2
-        floats_each = images.shape[2] * images.shape[3] * floats_a_pixel
+        floats_per_pixel = 8 + len(self._scales) * self.out_channels // self.step**2
+        floats_each = images.shape[2] * images.shape[3] * floats_per_pixel
         return map_chunks(self._describe, images, floats_each=floats_each).movedim(-1, 1)
 
     def _describe(self, images: Tensor) -> Tensor:
@@ -114,14 +113,10 @@ def _tables(size: int, bin_size: int, step: int, span: int, gain: float, device:
     )
 
 
-def _cost(images: Tensor, *tables: Tensor, **_: object) -> float:
-    return len(images) * (16 * images.shape[2] * images.shape[3] + 250 * len(tables[2]) * len(tables[7]))
-
-
-@fused(
+@op(
     "b _ h w, r _, h _, y _, r _, r _, c _, w _, x _, c _, c _ -> b y x _",
-    nanoseconds=_cost,
     typical={"b": 3, "h": 200, "w": 264, "r": 50, "c": 66, "y": 24, "x": 32},
+    cost=20,
 )
 def _dense_sift(images: Tensor, *tables: Tensor, geometry: tuple[int, int, int], root: bool, damping: float) -> Tensor:
     """Describe `(B, C, H, W)` as `(B, H', W', 128)`, given the `_tables` of the height and of the width."""

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from torchfeat.core.fusion import backward_by, materialize
+from torchfeat._runtime import backward_by, materialize
 
 Kernels = tuple[tuple[float, ...], ...]
 """Kernels of one length, which is a whole number of strips of `spacing` positions."""

@@ -1,4 +1,4 @@
-"""From pixels to pooled orientation votes, in one fused function. `cells` states the conventions."""
+"""From pixels to pooled orientation votes, in one operation. `cells` states the conventions."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from torchfeat.core.fusion import backward_by, fused, is_transformed, materialize
+from torchfeat._runtime import backward_by, is_plain, materialize, op
 from torchfeat.descriptors.orientation import hard_votes, orientation_bin, orientation_votes
 from torchfeat.descriptors.strips import pool_strips
 from torchfeat.filters.gradient import border_gains, differences, length, polar, strongest
@@ -17,11 +17,7 @@ _DARK = 2.0**-16
 """Just below the first step of a 16-bit image."""
 
 
-def _cost(images: Tensor, *_: Tensor, votes: tuple[Any, ...], **__: object) -> float:
-    return images.numel() * (6 + 2.5 * votes[0] / images.shape[1])
-
-
-@fused("b _ h w, y, x -> b _ _ y x", nanoseconds=_cost, typical={"b": 3, "h": 9000, "w": 9600, "y": 30, "x": 33})
+@op("b _ h w, y, x -> b _ _ y x", typical={"b": 3, "h": 9000, "w": 9600, "y": 30, "x": 33}, cost=25)
 def pooled_votes(
     images: Tensor,
     rows: Tensor,
@@ -49,10 +45,14 @@ def _intensities(values: Tensor, intensity: str, taps: tuple[float, ...]) -> Ten
     return blur(values, taps, "replicate") if taps else values
 
 
+def _root_by_numpy(values: Tensor) -> Tensor | None:
+    """Torch's uncompiled root may be one digit off on a CPU."""
+    return torch.from_numpy(np.sqrt(values.detach().numpy())) if values.is_cpu and is_plain(values) else None
+
+
+@op(eager=_root_by_numpy)
 def _exact_root(values: Tensor) -> Tensor:
-    """Return the correctly rounded root, on which ties depend. Uncompiled, torch's may be one digit off on a CPU."""
-    if values.is_cpu and not values.requires_grad and not is_transformed(values):
-        return torch.from_numpy(np.sqrt(values.numpy()))
+    """Return the correctly rounded root, on which ties depend."""
     return values.sqrt()
 
 

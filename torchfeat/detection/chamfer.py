@@ -17,9 +17,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from torchfeat._runtime import map_chunks
 from torchfeat.core.checks import check_float, check_int, check_list, check_tensor
-from torchfeat.core.chunks import map_chunks
-from torchfeat.core.fusion import expecting
 from torchfeat.core.stage import Stage
 from torchfeat.detection.peaks import as_columns, check_limit, local_peaks, separate
 from torchfeat.detection.stencils import MAX_REACH, under_points
@@ -115,8 +114,7 @@ class ChamferMatcher(Stage):
         poses = torch.tensor([*itertools.product(self.scales, self.angles)], device=edges.device)
         limit, found = check_limit(max_detections), []
         for image in edges:
-            with expecting(len(edges)):
-                best, pose = self._best(image)
+            best, pose = self._best(image)
             peaks = separate(local_peaks(-best[None], reach, -most), best.shape, reach, limit)
             scores, _, y, x = as_columns(peaks, best)
             scales, angles = poses[pose[y, x]].to(best).unbind(1)

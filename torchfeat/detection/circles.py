@@ -11,8 +11,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from torchfeat._runtime import constant
 from torchfeat.core.checks import check_float, check_int, check_list
-from torchfeat.core.fusion import constant
 from torchfeat.core.stage import Stage
 from torchfeat.detection.peaks import Peak, as_columns, check_limit, local_peaks, separate
 from torchfeat.detection.stencils import MAX_REACH, under_points

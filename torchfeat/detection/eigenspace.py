@@ -9,7 +9,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from torchfeat.core.chunks import map_chunks
+from torchfeat._runtime import map_chunks
 from torchfeat.core.numerics import linear, no_autocast
 from torchfeat.detection.scoring import shifted_sum
 from torchfeat.filters.correlation import fastest_method, in_tiles

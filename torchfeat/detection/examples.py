@@ -1,15 +1,15 @@
 """The forms in which a detector's training data may come, brought to one."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from torchfeat._runtime import chunks
 from torchfeat.core.checks import check_images
-from torchfeat.core.chunks import chunk_length
 from torchfeat.core.layout import to_float
-from torchfeat.core.streams import Batch, Stream, announced
+from torchfeat.core.streams import in_turn
 
 
 class Annotation(NamedTuple):
@@ -42,7 +42,6 @@ class Examples(NamedTuple):
     images: Tensor
     annotations: list[Annotation] | None
     """None for windows on an object. Background is a scene without boxes."""
-    repeats: float
 
 
 def are_images(data: Any) -> bool:
@@ -58,34 +57,34 @@ def read_examples(data: Any, labels: Any, device: torch.device | None) -> Iterat
         )
     if labels is None and are_images(data):
         raise ValueError("a detector needs labels: 0 or 1 for each crop, or the boxes of each image")
-    for item in data if labels is None else [(data, labels)]:
-        if not isinstance(item, tuple | list) or len(item) != (3 if isinstance(data, Stream) else 2) or item[1] is None:
+    for item in in_turn(data) if labels is None else [(data, labels)]:
+        if not isinstance(item, tuple | list) or len(item) != 2 or item[1] is None:
             raise ValueError(f"each batch must be a pair (images, labels or boxes), got {type(item).__name__}")
-        images, targets = item[:2]
+        images, targets = item
         if len(images) != len(targets):
             raise ValueError(f"expected a label or boxes for each of {len(images)} images, got {len(targets)}")
         if not len(images):
             continue
-        repeats = item.repeats if isinstance(item, Batch) else announced(data, len(images)) if labels is None else 1
-        length = chunk_length(images[0].numel(), device or images.device) if isinstance(images, Tensor) else 1
-        for start in range(0, len(images), length):
-            chunk = images[start : start + length] if isinstance(images, Tensor) else images[start][None]
+        pieces: Iterable[tuple[Tensor]] = ((image[None],) for image in in_turn(images))
+        start = 0
+        for (chunk,) in chunks(images, floats_each=images[0].numel()) if isinstance(images, Tensor) else pieces:
             check_images("SlidingWindowDetector", chunk)
             pixels = to_float(chunk.detach().to(device))
             if not pixels.sum().isfinite():
                 raise ValueError("the training data holds NaN or infinity; remove or repair those samples")
-            yield from _sorted(pixels, targets[start : start + length], repeats * len(images) / len(pixels))
+            yield from _sorted(pixels, targets[start : start + len(chunk)])
+            start += len(chunk)
 
 
-def _sorted(images: Tensor, targets: Any, repeats: float) -> Iterator[Examples]:
+def _sorted(images: Tensor, targets: Any) -> Iterator[Examples]:
     if isinstance(targets[0], Mapping | Annotation) or torch.as_tensor(targets[0]).ndim:
-        yield Examples(images, [Annotation.of(target) for target in targets], repeats)
+        yield Examples(images, [Annotation.of(target) for target in targets])
         return
     labels = torch.as_tensor(targets).to(images.device)
     if not ((labels == 0) | (labels == 1)).all():
         raise ValueError(f"crops need the label 1 for an object and 0 for background, got {labels.unique().tolist()}")
     objects, background = images[labels == 1], images[labels == 0]
     if len(objects):
-        yield Examples(objects, None, repeats)
+        yield Examples(objects, None)
     if len(background):
-        yield Examples(background, [Annotation.of([])] * len(background), repeats)
+        yield Examples(background, [Annotation.of([])] * len(background))

@@ -10,18 +10,8 @@ import math
 import torch
 from torch import Tensor
 
+from torchfeat._runtime import Kernel, chunks, constant, is_plain, op, recomputed
 from torchfeat.core.checks import check_float, check_int
-from torchfeat.core.chunks import chunk_length
-from torchfeat.core.fusion import (
-    by_autograd,
-    constant,
-    expecting,
-    is_transformed,
-    kernels,
-    needs_gradient,
-    recomputed,
-    with_adjoint,
-)
 from torchfeat.core.numerics import reduce_by
 from torchfeat.core.stage import Stage
 from torchfeat.detection.peaks import as_columns, check_limit, local_peaks, separate
@@ -29,8 +19,8 @@ from torchfeat.filters.edge_maps import check_edges, strengths
 
 MAX_BINS = 36_000
 
-_TRACED = 30
-"""The directions that vote at once under an outer compiler, where the batch size is not to be asked."""
+_MAX_DIRECTIONS = 30
+"""The most directions that vote at once, which bounds the memory of an exported graph too."""
 
 
 class HoughLines(Stage):
@@ -74,8 +64,7 @@ class HoughLines(Stage):
         reach = self.min_distance, max(1, round(self.min_angle * self.bins / 180))
         limit, found = check_limit(max_detections), []
         for image in edges:
-            with expecting(len(edges)):
-                votes = self._votes(image[None])[0]
+            votes = self._votes(image[None])[0]
             last = votes.shape[1] - 1
             peaks = local_peaks(votes, reach, votes.max().item() / 2 if least is None else least)
             # Half a turn on, a line comes again with the opposite rho.
@@ -86,8 +75,8 @@ class HoughLines(Stage):
         return found
 
     def _votes(self, edges: Tensor) -> Tensor:
-        values = strengths(edges, self.working_type(edges)).flatten(1)
-        return _Accumulator(edges.shape[2], edges.shape[3], _normals(self.bins, edges.device)).votes(values).mT[:, None]
+        values = strengths(edges, self.working_type(edges))[:, 0]
+        return _accumulate(values, _normals(self.bins, edges.device)).mT[:, None]
 
 
 def _half_turns(row: int, column: int, *, last: int, bins: int) -> list[tuple[int, int]]:
@@ -100,54 +89,47 @@ def _normals(bins: int, device: torch.device) -> Tensor:
     return torch.stack([thetas.cos(), thetas.sin()], 1)
 
 
-class _Accumulator:
-    """The votes `(B, bins, rhos)` of flattened images of one size."""
+def _from_edge_pixels(values: Tensor, normals: Tensor) -> Tensor | None:
+    """Let only the few pixels that are not 0 vote. On a CPU, asking which they are needs no synchronisation."""
+    if not (values.is_cpu and is_plain(values) and len(values)):
+        return None
+    votes = []
+    for image in values.flatten(1):
+        pixels = image.bool().nonzero()[:, 0]
+        votes.append(_tally(image[None, pixels], *coordinates(pixels, values.shape[2]), normals, rho_count(values)))
+    return torch.cat(votes)
 
-    def __init__(self, height: int, width: int, normals: Tensor) -> None:
-        self._area, self._width, self._normals = height * width, width, normals
-        self._rhos = 2 * math.ceil(math.hypot(height, width)) + 1
 
-    def votes(self, values: Tensor) -> Tensor:
-        if not values.is_cpu or is_transformed(values) or not len(values):
-            return self._of_all(values)
-        voters = self._area if needs_gradient([values]) else self._area // 16
-        work = 5 * len(values) * voters * len(self._normals)
-        self._fast = kernels(f"{__name__}_kernels", values.detach(), nanoseconds=work)
-        return with_adjoint(values, self._of_edges, self._spread, self._of_all)
+@op(
+    cost=0.5,
+    pairwise=True,
+    eager=_from_edge_pixels,
+    cpu=Kernel("lines_kernels.accumulate"),
+    adjoint=Kernel("lines_kernels.spread"),
+)
+def _accumulate(values: Tensor, normals: Tensor) -> Tensor:
+    """Return the votes `(B, bins, rhos)` of edge strengths `(B, H, W)`, given each direction's normal."""
+    pixels = torch.arange(values.shape[1] * values.shape[2], device=values.device)
+    return _tally(values.flatten(1), *coordinates(pixels, values.shape[2]), normals, rho_count(values))
 
-    def _of_all(self, values: Tensor) -> Tensor:
-        return self._tally(values, torch.arange(self._area, device=values.device))
 
-    def _of_edges(self, values: Tensor) -> Tensor:
-        """Let only the few pixels that are not 0 vote. On a CPU it costs no wait to ask which they are."""
-        votes = values.new_zeros(len(values), len(self._normals), self._rhos)
-        for image, own in zip(values, votes, strict=True):
-            pixels = image.bool().nonzero()[:, 0]
-            if self._fast:
-                self._fast.tally(image[pixels], *self._places(pixels), self._normals, own)
-            else:
-                own[:] = self._tally(image[None, pixels], pixels)
-        return votes
+def rho_count(values: Tensor) -> int:
+    """Return the number of distances that the lines in maps `(B, H, W)` can have."""
+    return 2 * math.ceil(math.hypot(values.shape[1], values.shape[2])) + 1
 
-    def _spread(self, values: Tensor, gradient: Tensor) -> Tensor:
-        if not self._fast:
-            return by_autograd(self._of_all, [values], [0], gradient)[0]
-        sums = torch.zeros_like(values, memory_format=torch.contiguous_format)
-        self._fast.spread(gradient.contiguous(), *self._places(torch.arange(self._area)), self._normals, sums)
-        return sums
 
-    def _places(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        return (pixels % self._width).double(), (pixels // self._width).double()
+def coordinates(pixels: Tensor, width: int) -> tuple[Tensor, Tensor]:
+    """Return x and y, in float64, of pixels that are numbered row by row."""
+    return (pixels % width).double(), (pixels // width).double()
 
-    def _tally(self, values: Tensor, pixels: Tensor) -> Tensor:
-        (x, y), rhos = self._places(pixels), self._rhos
 
-        def of_directions(values: Tensor, *, normals: Tensor) -> Tensor:
-            rho, count = x * normals[:, :1] + y * normals[:, 1:], normals.shape[0]
-            starts = torch.arange(count, device=x.device)[:, None] * rhos + rhos // 2
-            cells = (rho.add(rho.sign(), alpha=0.5).long() + starts).flatten()
-            return reduce_by(values.T.repeat(count, 1), cells, count * rhos).T.unflatten(1, (count, rhos))
+def _tally(values: Tensor, x: Tensor, y: Tensor, normals: Tensor, rhos: int) -> Tensor:
+    def of_directions(values: Tensor, normals: Tensor) -> Tensor:
+        rho, count = x * normals[:, :1] + y * normals[:, 1:], normals.shape[0]
+        starts = torch.arange(count, device=x.device)[:, None] * rhos + rhos // 2
+        cells = (rho.add(rho.sign(), alpha=0.5).long() + starts).flatten()
+        return reduce_by(values.T.repeat(count, 1), cells, count * rhos).T.unflatten(1, (count, rhos))
 
-        length = _TRACED if torch.compiler.is_compiling() else chunk_length((len(values) + 7) * len(x), x.device)
-        groups = self._normals.split(length)
-        return torch.cat([recomputed(functools.partial(of_directions, normals=group), values) for group in groups], 1)
+    floats_each = (values.shape[0] + 7) * x.shape[0]
+    groups = [some for group in normals.split(_MAX_DIRECTIONS) for (some,) in chunks(group, floats_each=floats_each)]
+    return torch.cat([recomputed(of_directions, values, group) for group in groups], 1)

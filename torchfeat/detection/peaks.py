@@ -13,8 +13,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from torchfeat._runtime import map_chunks
 from torchfeat.core.checks import check_int
-from torchfeat.core.chunks import map_chunks
 
 MAX_PEAKS = 1 << 19
 

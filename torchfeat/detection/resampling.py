@@ -8,7 +8,7 @@ import math
 import torch
 from torch import Tensor
 
-from torchfeat.core.fusion import constant, fused, kernels, materialize
+from torchfeat._runtime import Kernel, constant, materialize, op
 from torchfeat.core.layout import to_float
 
 Pair = tuple[float, float]
@@ -48,10 +48,6 @@ def _view(images: Tensor, size: tuple[int, int], origin: Pair, scale: Pair) -> T
         return images
     down = _neighbors(images.shape[2], size[0], origin[0], scale[0], images.dtype, images.device)
     across = _neighbors(images.shape[3], size[1], origin[1], scale[1], images.dtype, images.device)
-    if fast := kernels(f"{__name__}_kernels", images, nanoseconds=_cost(images, *down, *across)):
-        result = images.new_empty(*images.shape[:2], *size)
-        fast.interpolate(images.flatten(0, 1).contiguous(), *down, across[0], across[2], result.flatten(0, 1))
-        return result
     return _interpolate(images, *down, *across)
 
 
@@ -66,14 +62,11 @@ def _neighbors(
     return before.long(), (before.long() + 1).clamp(max=size - 1), (positions - before).to(dtype)
 
 
-def _cost(images: Tensor, *tables: Tensor) -> float:
-    return 5 * images.shape[0] * images.shape[1] * tables[0].shape[0] * tables[3].shape[0]
-
-
-@fused(
+@op(
     "b _ h w, y, y, y, x, x, x -> b _ y x",
-    nanoseconds=_cost,
     typical={"b": 2, "h": 480, "w": 640, "y": 400, "x": 530},
+    cost=2,
+    cpu=Kernel("resampling_kernels.interpolate"),
 )
 def _interpolate(images: Tensor, *tables: Tensor) -> Tensor:
     above, below, down, left, right, across = tables

@@ -2,30 +2,20 @@
 
 from collections.abc import Callable
 
-import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from torchfeat.core.chunks import map_chunks
-from torchfeat.core.fusion import constant, kernels
+from torchfeat._runtime import Kernel, is_plain, map_chunks, op
 from torchfeat.core.numerics import no_autocast
 
 
-def correlate(maps: Tensor, template: Tensor, dilation: int = 1) -> Tensor:
+@op(cost=5, cpu=Kernel("scoring_kernels.correlate"))
+def correlate(maps: Tensor, template: Tensor, *, dilation: int = 1) -> Tensor:
     """Slide `(D, h, w)` over `(B, D, H, W)`, and return the dot products `(B, 1, H', W')`.
 
     One matrix product gives each template position's response everywhere, and those are shifted and summed. A
     convolution with a single output channel is several times slower, and on a GPU would run in TF32.
     """
     height, width = template.shape[1:]
-    if fast := kernels(f"{__name__}_kernels", maps, template, nanoseconds=0.06 * maps.numel() * height * width):
-        # On a flattened map each weight is one long shift. Sums that run over the end of a row are not returned.
-        rows, columns = maps.shape[2] - (height - 1) * dilation, maps.shape[3] - (width - 1) * dilation
-        shifts = _shifts(template.shape, maps.shape[2:], dilation, fast.TAPS)
-        weights = F.pad(template.flatten(), (0, shifts.numel() - template.numel())).view(shifts.shape)
-        sums = maps.new_zeros(len(maps), (rows - 1) * maps.shape[3] + columns)
-        fast.sum_shifted(maps.flatten(1).contiguous(), shifts, weights, sums)
-        return sums.unfold(1, columns, maps.shape[3])[:, None]
 
     def of_chunk(chunk: Tensor) -> Tensor:
         with no_autocast(maps.device):
@@ -36,18 +26,10 @@ def correlate(maps: Tensor, template: Tensor, dilation: int = 1) -> Tensor:
     return map_chunks(of_chunk, maps, floats_each=height * width * maps.shape[2] * maps.shape[3])
 
 
-@constant
-def _shifts(template: torch.Size, size: torch.Size, dilation: int, group: int) -> Tensor:
-    """Return where each weight of a template lies in a flattened map, in rows of `group`."""
-    channel, row, column = torch.meshgrid(*[torch.arange(side, device="cpu") for side in template], indexing="ij")
-    shifts = ((channel * size[0] + row * dilation) * size[1] + column * dilation).flatten()
-    return F.pad(shifts, (0, -len(shifts) % group)).view(-1, group).to(torch.uint64)
-
-
 def shifted_sum(x: Tensor, dim: int, dilation: int) -> Tensor:
     """Sum over axis 1, with slice i moved back along `dim` by `i * dilation`."""
     count = x.shape[dim] - (x.shape[1] - 1) * dilation
-    if torch.compiler.is_compiling() or x.requires_grad:  # The backward pass of `unfold` would fill every shift.
+    if not is_plain(x):  # The backward pass of `unfold` would fill every shift.
         parts = [part.narrow(dim - 1, index * dilation, count) for index, part in enumerate(x.unbind(1))]
         return sum(parts[1:], parts[0])
     return x.unfold(dim, count, dilation).diagonal(0, 1, dim).sum(-1).movedim(-1, dim - 1)

@@ -7,12 +7,12 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from torchfeat._runtime import chunks
 from torchfeat.classifiers.svm import SVM
 from torchfeat.core.checks import check_bool, check_float, check_images, check_int, check_pair, check_seed
-from torchfeat.core.chunks import chunk_length
-from torchfeat.core.fusion import expecting
 from torchfeat.core.layout import to_float
 from torchfeat.core.stage import Stage
+from torchfeat.core.streams import in_turn
 from torchfeat.descriptors.hog import HOG
 from torchfeat.detection.eigenspace import eigenspace_scores
 from torchfeat.detection.peaks import check_limit
@@ -123,8 +123,7 @@ class SlidingWindowDetector(Stage):
             max_detections: The most for one image.
         """
         if isinstance(images, Sequence):
-            with expecting(len(images)):
-                return [self.detect(image[None], threshold, max_detections)[0] for image in images]
+            return [self.detect(image[None], threshold, max_detections)[0] for image in in_turn(images)]
         check_images(self, images)
         threshold = self.threshold if threshold is None else check_float("threshold", threshold, low=-math.inf)
         limit = check_limit(max_detections)
@@ -144,10 +143,9 @@ class SlidingWindowDetector(Stage):
         pyramid = self.levels(images.shape[2], images.shape[3])
         if not pyramid or not len(images):
             return [(torch.empty(0, 4, device=images.device), torch.empty(0, device=images.device)) for _ in images]
-        chunks, found = images.split(chunk_length(images[0].numel() // 2, images.device)), []
-        for chunk in chunks:
-            with expecting(len(chunks)):
-                every = torch.cat([each.flatten(1) for each in self._score_maps(chunk, pyramid)], 1)
+        found = []
+        for (chunk,) in chunks(images, floats_each=images[0].numel() // 2):
+            every = torch.cat([each.flatten(1) for each in self._score_maps(chunk, pyramid)], 1)
             for scores in every:
                 numbers = (scores >= threshold).nonzero()[:, 0]
                 numbers = numbers[scores[numbers].argsort(descending=True, stable=True)[:MAX_CANDIDATES]]
@@ -222,9 +220,8 @@ class SlidingWindowDetector(Stage):
         results = []
         for (height, width), scale in pyramid:
             size = height + 2 * down.padding, width + 2 * across.padding
-            with expecting(sum([level.size[0] ** 2 for level in pyramid]) / height**2):
-                level = octaves.view(size, (-down.padding * scale[0], -across.padding * scale[1]), scale)
-                maps = to_float(self.features(level))
+            level = octaves.view(size, (-down.padding * scale[0], -across.padding * scale[1]), scale)
+            maps = to_float(self.features(level))
             if isinstance(scorer, EigenspaceScorer):
                 scores = eigenspace_scores(maps, scorer, self._as_maps, self.dilation)
             elif template is None:
@@ -234,7 +231,7 @@ class SlidingWindowDetector(Stage):
                     f"the scorer has {template.shape[0]} weights a position, but the features have {maps.shape[1]}"
                 )
             else:
-                scores = correlate(maps, template.to(maps.dtype), self.dilation) + scorer.bias[-1]  # type: ignore[index]
+                scores = correlate(maps, template.to(maps.dtype), dilation=self.dilation) + scorer.bias[-1]  # type: ignore[index]
             results.append(scores[:, :, : down.windows(height), : across.windows(width)])
         return results
 

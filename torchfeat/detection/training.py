@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from torchfeat.core.fusion import expecting
 from torchfeat.core.ranks import Ranks
 from torchfeat.core.shards import shared
 from torchfeat.core.stage import Stage, fit_part, learns
@@ -51,7 +50,7 @@ class Trainer:
         """Fit the features if they learn, and the scorer once, and again after each round of mining."""
         features, scorer = self.detector.features, self.detector.scorer
         if isinstance(features, Stage) and features.learns:
-            windows = Stream(lambda: (Batch(each, None, repeats) for each, _, repeats in self._first_windows()))
+            windows = Stream(lambda: (Batch(each, None) for each, _ in self._first_windows()))
             features._fit(shared(windows, self.ranks))
         if not learns(scorer):
             return
@@ -76,9 +75,8 @@ class Trainer:
         given: list[Tensor] = []
         drawn = _Best(self.detector.max_negatives)
         generator = torch.Generator().manual_seed(self.detector.seed + self.ranks.rank)
-        for windows, kind, repeats in self._first_windows():
-            with expecting(repeats):
-                vectors = self._describe(windows, mirror=self.detector.mirror and kind != "drawn")
+        for windows, kind in self._first_windows():
+            vectors = self._describe(windows, mirror=self.detector.mirror and kind != "drawn")
             if kind == "drawn":
                 drawn.add(vectors, torch.rand(len(vectors), generator=generator))
             else:
@@ -97,7 +95,7 @@ class Trainer:
         of_ranks = self.ranks.together(
             lambda: [
                 self._describe(windows, mirror=sides == 2).unflatten(0, (sides, -1)).transpose(0, 1).flatten(0, 1)
-                for windows, kind, _ in self._first_windows()
+                for windows, kind in self._first_windows()
                 if kind == "object"
             ]
         )
@@ -105,41 +103,40 @@ class Trainer:
             raise ValueError("the training data is empty of objects")
         fit_part(self.detector.scorer, Stream.of(objects))
 
-    def _first_windows(self) -> Iterator[tuple[Tensor, str, float]]:
+    def _first_windows(self) -> Iterator[tuple[Tensor, str]]:
         """Yield windows on each `"object"`, and background that is `"given"` as crops or `"drawn"` at random."""
         detector, generator = self.detector, torch.Generator().manual_seed(self.detector.seed)
-        for images, annotations, repeats in self._examples():
+        for images, annotations in self._examples():
             octaves, (height, width) = Octaves(images), images.shape[2:]
             is_background = annotations and not any(len(each.boxes) + len(each.ignored) for each in annotations)
             pyramid = detector.levels(height, width)
             if annotations is None or (is_background and ((height, width) == detector.window or not pyramid)):
                 scale = height / detector.window[0], width / detector.window[1]
-                yield self._cut(octaves, (height / 2, width / 2), scale), "given" if annotations else "object", repeats
+                yield self._cut(octaves, (height / 2, width / 2), scale), "given" if annotations else "object"
                 continue
             count = sum(
                 math.prod(map(lambda side, size: side.windows(size), detector.sides, each.size)) for each in pyramid
             )
             for index, annotation in enumerate(annotations):
                 if len(annotation.boxes):
-                    yield self._cut_boxes(octaves, index, annotation.boxes), "object", repeats * len(images)
+                    yield self._cut_boxes(octaves, index, annotation.boxes), "object"
                 numbers = torch.randint(max(count, 1), (4 * _RANDOM_AN_IMAGE,), generator=generator)
                 boxes = boxes_of(numbers, pyramid, detector.sides) if pyramid else torch.empty(0, 4)
                 if len(boxes := boxes[_is_background(boxes, annotation)][: min(count, _RANDOM_AN_IMAGE)]):
-                    yield self._cut_boxes(octaves, index, boxes), "drawn", repeats * len(images)
+                    yield self._cut_boxes(octaves, index, boxes), "drawn"
 
     def _mine(self) -> Scored:
         """Return the vectors of the background windows that score highest."""
         hardest = _Best(self.detector.max_negatives)
-        for images, annotations, repeats in self._examples():
+        for images, annotations in self._examples():
             if annotations is None:
                 continue
-            with expecting(repeats):
-                octaves, found = Octaves(images), self.detector.search(images, _MARGIN)
-                for index, ((boxes, scores), annotation) in enumerate(zip(found, annotations, strict=True)):
-                    boxes, scores = boxes.cpu(), scores.cpu()
-                    wrong = (_is_background(boxes, annotation) & (scores > hardest.bar)).nonzero()[:_HARD_AN_IMAGE, 0]
-                    if len(wrong):
-                        hardest.add(self._describe(self._cut_boxes(octaves, index, boxes[wrong])), scores[wrong])
+            octaves, found = Octaves(images), self.detector.search(images, _MARGIN)
+            for index, ((boxes, scores), annotation) in enumerate(zip(found, annotations, strict=True)):
+                boxes, scores = boxes.cpu(), scores.cpu()
+                wrong = (_is_background(boxes, annotation) & (scores > hardest.bar)).nonzero()[:_HARD_AN_IMAGE, 0]
+                if len(wrong):
+                    hardest.add(self._describe(self._cut_boxes(octaves, index, boxes[wrong])), scores[wrong])
         return hardest.result()
 
     def _examples(self) -> Iterator[Examples]:

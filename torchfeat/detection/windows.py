@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from torchfeat.core.fusion import constant
+from torchfeat._runtime import constant
 from torchfeat.core.pipeline import Pipeline
 
 MAX_LEVELS = 512

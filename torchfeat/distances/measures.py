@@ -23,8 +23,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchfeat._runtime import is_plain
 from torchfeat.core.checks import check_choice, check_vectors
-from torchfeat.core.fusion import is_transformed
 from torchfeat.core.layout import to_float
 from torchfeat.core.numerics import no_autocast, safe_sqrt, signed_power, unit_length
 from torchfeat.distances.pairing import ALL, MATCHED, Pairing
@@ -109,7 +109,7 @@ def _check_options(measure: str, options: dict[str, Any]) -> None:
 
 def _required(values: Tensor, valid: Tensor, complaint: str) -> Tensor:
     """Return `values`, with NaN where they are not `valid`, or raise an error where that costs no wait."""
-    if not valid.is_cpu or is_transformed(valid):
+    if not (valid.is_cpu and is_plain(valid)):
         return values.where(valid, torch.nan)
     if not valid.all():
         raise ValueError(complaint)

@@ -9,8 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torchfeat.core.chunks import chunk_length, map_chunks
-from torchfeat.core.fusion import recomputed
+from torchfeat._runtime import chunk_length, map_chunks, op, recomputed
 from torchfeat.core.numerics import linear
 from torchfeat.distances.termwise import summed, term_named
 
@@ -31,15 +30,16 @@ class Pairing(NamedTuple):
     """Lines a number for each of the first vectors up with the pairs. Those of the second broadcast as they are."""
 
 
-def is_few(queries: Tensor) -> bool:
-    """Tell whether plain differences are quicker than preparing the references for a product."""
-    return not torch.compiler.is_compiling() and 1 <= queries.shape[0] <= 2
+def by_differences(a: Tensor, b: Tensor) -> Tensor | None:
+    """Return squared distances from one or two vectors, for which that is quicker than preparing a product."""
+    if not 1 <= a.shape[0] <= 2:
+        return None
+    return map_chunks(lambda some: (some[:, None] - a).square().sum(2), b, floats_each=4 * a.numel()).T
 
 
+@op(eager=by_differences)
 def squared_euclidean(a: Tensor, b: Tensor) -> Tensor:
     """Return squared distances by one product, in float64 and about the mean of `b`, where little cancels."""
-    if is_few(a):
-        return map_chunks(lambda some: (some[:, None] - a).square().sum(2), b, floats_each=4 * a.numel()).T
     origin = b.detach().nan_to_num(0, 0, 0).mean(0, dtype=torch.float64)
     centered = b - origin
     weight, bias = -2 * centered, centered.square().sum(1)
@@ -62,7 +62,9 @@ def _in_tiles(a: Tensor, b: Tensor, compare: Comparison) -> Tensor:
     return map_chunks(strip, a, floats_each=4 * min(b.shape[0], chunk_length(4 * b.shape[1], b.device)) * b.shape[1])
 
 
-ALL = Pairing(linear, squared_euclidean, summed, _in_tiles, lambda values: values[:, None])
+ALL = Pairing(
+    linear, squared_euclidean, lambda a, b, term: summed(a, b, term=term), _in_tiles, lambda values: values[:, None]
+)
 
 MATCHED = Pairing(
     dot=lambda a, b: (a * b).sum(1),

@@ -1,26 +1,28 @@
-"""The exact nearest-neighbour search behind k-means, the encoders and the classifier."""
+"""The exact nearest-neighbour search behind k-means, the encoders and the classifier.
+
+A matrix product gives Euclidean distances as small differences of large numbers, which float32 gets wrong where the
+data has groups far apart. So the definition takes its product in float64. The faster forms take a cheaper one, bound
+its error, and compute true distances for the few references that this leaves in doubt.
+"""
 
 import functools
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from torchfeat.core.chunks import map_chunks
-from torchfeat.core.fusion import fused, gpu_kernels, is_transformed, kernels
-from torchfeat.core.numerics import linear, unit_length
+from torchfeat._runtime import Kernel, is_plain, map_chunks, op
+from torchfeat.core.numerics import unit_length
 from torchfeat.distances.measures import pairwise
-from torchfeat.distances.pairing import is_few
+from torchfeat.distances.pairing import squared_euclidean
+from torchfeat.distances.ranking import smallest
+from torchfeat.distances.screening import screened
 
-_BLOCK = 8192
+BLOCK = 8192
 """The most references in one product. More would leave too few queries in a chunk for the product to be fast."""
 
-_FEW_FEATURES = 8
-"""Up to here neighbours can be very close relative to the data's spread, and float64 costs little."""
-
-_FEW_NEIGHBORS = 12
+MAX_KERNEL_NEIGHBORS, MAX_TRITON_NEIGHBORS = 128, 16
 
 
 def nearest(queries: Tensor, references: Tensor, k: int = 1, measure: str = "euclidean", **options: Any) -> Tensor:
@@ -40,80 +42,88 @@ def nearest(queries: Tensor, references: Tensor, k: int = 1, measure: str = "euc
 
 def search(queries: Tensor, references: Tensor, k: int = 1, measure: str = "euclidean", **options: Any) -> Tensor:
     """Do what `nearest` does, for inputs that are known to be right."""
-    queries, references = queries.detach(), references.detach()
     dtype = torch.promote_types(torch.promote_types(queries.dtype, references.dtype), torch.float32)
-    blocks: list[Callable[[Tensor], Tensor]]
-    if measure == "cosine" or (measure == "euclidean" and not is_few(queries)):
-        dtype = torch.float64 if queries.shape[1] <= _FEW_FEATURES else dtype
-        weight, bias = _ranking(references.to(dtype), measure)
-        fast = gpu_kernels(f"{__name__}_triton", queries, weight, nanoseconds=1e-4 * queries.shape[0] * weight.numel())
-        if fast and dtype == torch.float32 and k <= fast.MOST_NEIGHBORS and len(queries):
-            return map_chunks(
-                lambda rows: fast.smallest(rows.float(), weight, bias, k), queries, floats_each=weight.shape[1]
-            )
-        weights, biases = weight.split(_BLOCK), bias.split(_BLOCK)
-        blocks = [functools.partial(linear, weight=w, bias=b) for w, b in zip(weights, biases, strict=True)]
-    else:
-        blocks = [
-            functools.partial(pairwise, b=b.to(dtype), measure=measure, **options) for b in references.split(_BLOCK)
-        ]
+    queries, references = queries.detach().to(dtype), references.detach().to(dtype)
+    if measure == "euclidean":
+        return _euclidean(queries, references, k=k)
+    if measure != "cosine":
+        return _in_blocks(functools.partial(pairwise, measure=measure, **options), queries, references, k)
+    # Unit vectors rank by distance as they do by angle. A zero vector gets an axis of its own, at right angles to all.
+    references = unit_length(references, 1)
+    references = torch.cat([references, (references.abs().amax(1, keepdim=True) == 0).to(dtype)], 1)
 
+    def by_angle(rows: Tensor) -> Tensor:
+        rows = torch.cat([unit_length(rows, 1), torch.zeros_like(rows[:, :1])], 1)
+        found = _euclidean(rows, references, k=k)
+        return found.where(rows.abs().amax(1, keepdim=True) != 0, torch.arange(k, device=rows.device))
+
+    return map_chunks(by_angle, queries, floats_each=queries.shape[1] // 2)
+
+
+def _in_blocks(distances: Callable[[Tensor, Tensor], Tensor], queries: Tensor, references: Tensor, k: int) -> Tensor:
     def among_all(rows: Tensor) -> Tensor:
-        rows = rows.to(dtype)
-        if len(blocks) == 1:
-            return smallest(blocks[0](rows), k)
         scores, indices = [], []
-        for number, block in enumerate(blocks):
-            every = block(rows)
-            best = smallest(every.clone() if k > 1 else every, min(k, every.shape[1]))
+        for start, block in _blocks(references):
+            every = distances(rows, block)
+            best = smallest(every, k=min(k, block.shape[0]))
             scores.append(every.gather(1, best))
-            indices.append(best + number * _BLOCK)
-        return torch.cat(indices, 1).gather(1, smallest(torch.cat(scores, 1), k))
+            indices.append(best + start)
+        return indices[0] if len(indices) == 1 else torch.cat(indices, 1).gather(1, smallest(torch.cat(scores, 1), k=k))
 
-    return map_chunks(among_all, queries, floats_each=min(references.shape[0], _BLOCK))
-
-
-def _ranking(references: Tensor, measure: str) -> tuple[Tensor, Tensor]:
-    """Return the linear function of a query that ranks the references as their distances do."""
-    if measure == "cosine":
-        return -unit_length(references, 1), references.new_zeros(references.shape[0])
-    # This is |x - c|^2 - |x - origin|^2. With small weights, data far from zero keeps its precision.
-    origin = references.mean(0)
-    centered = references - origin
-    return -2 * centered, (centered * (centered + 2 * origin)).sum(1)
+    return map_chunks(among_all, queries, floats_each=min(references.shape[0], BLOCK))
 
 
-def smallest(scores: Tensor, k: int) -> Tensor:
-    """Return the columns of each row's `k` smallest scores, in order. `scores` may be overwritten."""
-    if not scores.is_cpu or k > _FEW_NEIGHBORS or is_transformed(scores):
-        return scores.argmin(1, keepdim=True) if k == 1 else scores.topk(k, largest=False).indices
-    if fast := kernels(f"{__name__}_kernels", scores, nanoseconds=0.2 * k * scores.numel()):
-        found = torch.empty(len(scores), k, dtype=torch.int64)
-        fast.smallest(scores.contiguous(), found)
-        return found
-    # NumPy's arg-min is vectorised and torch's is not: five passes of it take a third of the time of `topk`.
-    values = scores.contiguous().numpy()
-    rows, columns = np.arange(len(values)), np.empty((len(values), k), np.int64)
-    for rank in range(k):
-        columns[:, rank] = values.argmin(1)
-        if rank + 1 < k:
-            values[rows, columns[:, rank]] = np.inf
-    return torch.from_numpy(columns)
+def _by_screening(queries: Tensor, references: Tensor, *, k: int) -> Tensor | None:
+    """Screen with a float32 product. It branches on the result, which on a GPU would synchronise with the host."""
+    if not (queries.is_cpu and is_plain(queries, references) and len(queries)):
+        return None
+    if len(references) <= BLOCK:
+        return screened(queries, references, k)
+    found = torch.cat([screened(queries, block, min(k, len(block))) + start for start, block in _blocks(references)], 1)
+    found = found.sort(1).values
+
+    def merged(rows: Tensor, found: Tensor) -> Tensor:
+        distances = (references[found].double() - rows[:, None]).square().sum(2)
+        return found.gather(1, distances.argsort(dim=1, stable=True)[:, :k])
+
+    return map_chunks(merged, queries, found, floats_each=4 * found.shape[1] * queries.shape[1])
 
 
+def _blocks(references: Tensor) -> list[tuple[int, Tensor]]:
+    return [(number * BLOCK, block) for number, block in enumerate(references.split(BLOCK))]
+
+
+def _takes(max_neighbors: int) -> Callable[..., bool]:
+    return lambda queries, _, k: queries.dtype == torch.float32 and k <= max_neighbors
+
+
+@op(
+    cost=0.02,
+    pairwise=True,
+    eager=_by_screening,
+    cpu=Kernel("search_kernels.euclidean", when=_takes(MAX_KERNEL_NEIGHBORS)),
+    cuda=Kernel("search_triton.euclidean", when=_takes(MAX_TRITON_NEIGHBORS), is_proven=False),
+)
+def _euclidean(queries: Tensor, references: Tensor, *, k: int) -> Tensor:
+    def distances(rows: Tensor, block: Tensor) -> Tensor:
+        # A product rounds equal references differently. So all that are within its rounding of the nearest tie with it.
+        every = squared_euclidean(rows, block)
+        least, spread = every.amin(1, keepdim=True), (rows - block.mean(0)).square().sum(1, keepdim=True)
+        return torch.where(every <= least * (1 + torch.finfo(least.dtype).eps) + 2.0**-47 * spread, least, every)
+
+    return _in_blocks(distances, queries, references, k)
+
+
+@op(cost=3, cpu=Kernel("search_kernels.to_chosen"))
 def squared_distances_to(queries: Tensor, references: Tensor, indices: Tensor) -> Tensor:
     """Return the squared distance `(N, k)` from each query to the references `indices[n]`, differentiably."""
     floats_each = queries.shape[1] * indices.shape[1]
     return map_chunks(
-        lambda rows, chosen: _squared_distances_to(rows, references, chosen), queries, indices, floats_each=floats_each
+        lambda rows, chosen: _to_chosen(rows, references, chosen), queries, indices, floats_each=floats_each
     )
 
 
-@fused(
-    "n d, m d, n _ -> n _",
-    nanoseconds=lambda queries, references, indices: 0.6 * queries.numel() * indices.shape[1],
-    typical={"n": 5000, "m": 200, "d": 128},
-)
-def _squared_distances_to(queries: Tensor, references: Tensor, indices: Tensor) -> Tensor:
+@op("n d, m d, n _ -> n _", typical={"n": 5000, "m": 200, "d": 128}, cost=3, cpu=Kernel("search_kernels.to_chosen"))
+def _to_chosen(queries: Tensor, references: Tensor, indices: Tensor) -> Tensor:
     differences = references.index_select(0, indices.flatten()).unflatten(0, indices.shape) - queries[:, None]
     return (differences * differences).sum(2)

@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-MOST_NEIGHBORS = 16
+from torchfeat._runtime import map_chunks
 
 ROWS, WORDS, FEATURES = 128, 64, 32
 """The sides of a program's tiles."""
@@ -64,6 +64,15 @@ def smallest_of_product(  # type: ignore[no-untyped-def]
         column = tl.min(tl.where(waiting & (best == least[:, None]), which, words - 1), 1)
         tl.store(found + rows * K + rank, column, rows < count)
         waiting = waiting & (which != column[:, None])
+
+
+def euclidean(queries: Tensor, references: Tensor, *, k: int) -> Tensor:
+    """Do what `search._euclidean` does, to the precision of a float32 product."""
+    # This is |x - c|^2 - |x - origin|^2. With small weights, data far from zero keeps its precision.
+    origin = references.mean(0)
+    centered = references - origin
+    weight, bias = -2 * centered, (centered * (centered + 2 * origin)).sum(1)
+    return map_chunks(lambda rows: smallest(rows, weight, bias, k), queries, floats_each=queries.shape[1])
 
 
 def smallest(queries: Tensor, weight: Tensor, bias: Tensor, k: int) -> Tensor:

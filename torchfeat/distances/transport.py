@@ -6,7 +6,7 @@ import warnings
 import torch
 from torch import Tensor
 
-from torchfeat.core.chunks import map_chunks
+from torchfeat._runtime import map_chunks
 
 MAX_TRANSPORT_BINS = 1024
 

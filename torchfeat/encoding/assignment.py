@@ -5,11 +5,10 @@ import functools
 import torch
 from torch import Tensor
 
+from torchfeat._runtime import chunks, map_chunks, recomputed
 from torchfeat.codebooks.codebook import Codebook
 from torchfeat.codebooks.gates import Gates
 from torchfeat.core.checks import check_float, check_int
-from torchfeat.core.chunks import chunk_length, map_chunks
-from torchfeat.core.fusion import recomputed
 from torchfeat.core.keypoints import Keypoints, weigh
 from torchfeat.core.numerics import TINY, linear, reduce_by
 from torchfeat.core.streams import Stream
@@ -98,10 +97,7 @@ class SoftAssignment(Assignment):
             return reduce_by(codes * weights[0][:, None] if weights else codes, tiles, count, pool.reduce)
 
         each_row = [rows, tiles, x.weights.flatten().to(rows.dtype)] if isinstance(x, Keypoints) else [rows, tiles]
-        if torch.compiler.is_compiling():
-            return pooled(self.codebook.centers, *each_row)[:-1]
-        length = max(count, chunk_length(2 * self.codebook.n_clusters, rows.device))
-        pieces = zip(*(each.split(length) for each in each_row), strict=True)
+        pieces = chunks(*each_row, floats_each=2 * self.codebook.n_clusters, min_length=count)
         parts = (recomputed(pooled, self.codebook.centers, *piece) for piece in pieces)
         return functools.reduce(torch.add if pool.reduce == "sum" else torch.maximum, parts)[:-1]
 

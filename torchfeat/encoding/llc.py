@@ -9,10 +9,9 @@ import math
 import torch
 from torch import Tensor
 
+from torchfeat._runtime import map_chunks, recomputed
 from torchfeat.codebooks.codebook import Codebook
 from torchfeat.core.checks import check_float, check_int
-from torchfeat.core.chunks import map_chunks
-from torchfeat.core.fusion import recomputed
 from torchfeat.core.numerics import TINY, no_autocast, reduce_by
 from torchfeat.encoding.assignment import Assignment
 

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from torchfeat._runtime import constant
 from torchfeat.core.checks import check_bool, check_choice, check_features, check_float, check_pair
-from torchfeat.core.fusion import constant
 from torchfeat.core.grids import Edges, cell_of_piece, common_edges, piece_of_position
 from torchfeat.core.keypoints import Keypoints, values_of, weigh
 from torchfeat.core.layout import to_float, to_rows

@@ -17,13 +17,12 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from torchfeat._runtime import chunks, map_chunks, recomputed
 from torchfeat.codebooks.codebook import Codebook
 from torchfeat.codebooks.gates import Gates, shared_sums, shares_of
 from torchfeat.codebooks.kmeans import KMeans
 from torchfeat.codebooks.mixture import GaussianMixture
 from torchfeat.core.checks import check_bool, check_float
-from torchfeat.core.chunks import chunk_length, map_chunks
-from torchfeat.core.fusion import recomputed
 from torchfeat.core.keypoints import Keypoints, values_of
 from torchfeat.core.numerics import reduce_by
 from torchfeat.core.streams import Stream
@@ -42,10 +41,7 @@ class ResidualEncoder(Encoder):
 
         def pooled(sets: Tensor, *weights: Tensor) -> Tensor:
             tiles = sets[:, None] if positions is None else _take(sets, positions)
-            if torch.compiler.is_compiling():
-                return _sums(*gates, tiles, *weights)
-            length = chunk_length(floats_a_row * tiles.shape[:2].numel() // 2, rows.device)
-            pieces = zip(*(each.split(length, 2) for each in (tiles, *weights)), strict=True)
+            pieces = chunks(tiles, *weights, floats_each=floats_a_row * tiles.shape[0] * tiles.shape[1] // 2, dim=2)
             return functools.reduce(torch.add, (recomputed(_sums, *gates, *piece) for piece in pieces))
 
         each_image = [sets] if weights is None else [sets, weights]

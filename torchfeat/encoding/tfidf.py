@@ -54,7 +54,7 @@ class TfIdf(Stage):
     def _count(self, stream: Stream) -> tuple[int, Tensor] | None:
         """Return the number of images, and how many have each word. An empty shard gives None."""
         images, having = 0, torch.zeros((), dtype=torch.float64)
-        for x, _, _ in stream:
+        for x, _ in stream:
             check_vectors(self, x, len(having) if images else None)
             images, having = images + len(x), having + (x != 0).sum(0)
         return (images, having) if images else None

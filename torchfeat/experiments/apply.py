@@ -16,7 +16,6 @@ from torch import Tensor
 from torchfeat.applications import complete_scene
 from torchfeat.core.checks import check_int, check_seed
 from torchfeat.core.classifier import Classifier
-from torchfeat.core.fusion import expecting
 from torchfeat.core.pipeline import Pipeline
 from torchfeat.core.saving import save
 from torchfeat.core.stage import Stage
@@ -76,7 +75,7 @@ def apply(config: DictConfig, output: Output) -> dict[str, Any]:
     for positions, batch in reader.apply(lambda pixels: pixels, images, "Applying"):
         for position, pixels in zip(positions, batch, strict=True):
             image = images[position]
-            with inputs.naming(image), torch.no_grad(), expecting(len(images)):
+            with inputs.naming(image), torch.no_grad():
                 last, results = of_stages(model, pixels, most, classes)
                 results += [then(last, pixels, image)] if then else []
                 _write(results, image.name, pictures.get(position), output)

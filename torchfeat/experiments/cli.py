@@ -20,7 +20,8 @@ _EXAMPLES = """examples:
   torchfeat task=detect model=runs/cars data.root=~/new
   torchfeat task=inspect data.root=~/mvtec/bottle
   torchfeat task=search model=runs/a data.root=~/photos query=~/bridge.jpg
-  torchfeat pipeline=circles data.root=~/coins.jpg"""
+  torchfeat pipeline=circles data.root=~/coins.jpg
+  torchfeat --compile pipeline=hog             compile ahead of time, as for a container image"""
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -32,6 +33,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("-h", "--help", action="store_true", help="print this, and stop")
     parser.add_argument("-c", "--cfg", action="store_true", help="print all settings, and stop")
     parser.add_argument("-m", "--multirun", action="store_true", help="sweep over comma-separated values")
+    parser.add_argument("--compile", action="store_true", help="only fill the cache of compiled code for this pipeline")
     parser.add_argument("-cd", "--config-dir", type=Path, metavar="DIR", help="a folder of your configs and modules")
     options = parser.parse_intermixed_args(arguments)
     if options.help:
@@ -70,11 +72,11 @@ def _start(options: argparse.Namespace, *, is_whole_process: bool) -> None:
             print(OmegaConf.to_yaml(config), end="")
             return
 
-        from torchfeat.experiments import runs
+        from torchfeat.experiments import precompile, runs
 
         if is_whole_process:
             gc.freeze()
             gc.enable()
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="PIL")  # What matters about a file is reported with its name.
-            runs.start(command, config)
+            (precompile.precompile if options.compile else runs.start)(command, config)

@@ -13,10 +13,10 @@ import torch
 from omegaconf import DictConfig
 from torch import nn
 
+from torchfeat._runtime.policy import paced
 from torchfeat.classifiers.svm import SVM
 from torchfeat.core.checks import check_float, check_int
 from torchfeat.core.classifier import Classifier
-from torchfeat.core.fusion import expecting, job
 from torchfeat.core.pipeline import Pipeline
 from torchfeat.core.stage import learns
 from torchfeat.data.dataset import Image
@@ -57,10 +57,11 @@ def finetune(
     steps = math.ceil(len(images) / settings.batch_size)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, settings.epochs * steps)
     random = np.random.default_rng(seed)
-    for epoch in range(settings.epochs):
+    for epoch in paced(range(settings.epochs), settings.epochs, lambda _: 1):
         total = torch.zeros((), device=reader.device)
-        with progress(f"Epoch {epoch + 1}", steps) as show, job(), expecting(settings.epochs * steps):
-            for step, chosen in enumerate(np.array_split(random.permutation(len(images)), steps), 1):
+        with progress(f"Epoch {epoch + 1}", steps) as show:
+            batches_of_epoch = np.array_split(random.permutation(len(images)), steps)
+            for step, chosen in enumerate(paced(batches_of_epoch, len(images), len), 1):
                 optimizer.zero_grad()
                 for pixels, truth in reader.batches([images[i] for i in chosen], labels[chosen], None, go_on=False):
                     loss = _squared_hinge(trained(pixels), truth.to(reader.device)[:, None] == head.classes)

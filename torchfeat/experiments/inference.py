@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from torchfeat.core.classifier import Classifier
-from torchfeat.core.fusion import expecting, job
 from torchfeat.core.pipeline import Pipeline
 from torchfeat.data.dataset import Image
 from torchfeat.experiments import timing
@@ -46,9 +45,9 @@ def recognize(model: Pipeline, images: Sequence[Image], reader: Reader, descript
     """Return the answer for each image that can be read, by its position and in order."""
     last = check_recognizer(model)
     results: dict[int, Answer] = {}
-    with torch.no_grad(), job():
+    with torch.no_grad():
         for positions, vectors in _joined(reader.apply(model[:-1], images, description)):
-            with expecting(len(images) / len(vectors)), timing.spent(timing.running(model, last)):
+            with timing.spent(timing.running(model, last)):
                 results.update(zip(positions, _answers(last, vectors), strict=True))
     return reader.merged(results)
 

@@ -12,8 +12,8 @@ import torch
 from omegaconf import DictConfig
 from torch import Tensor, nn
 
+from torchfeat._runtime.policy import fusion
 from torchfeat.core.checks import check_bool, check_choice, check_int
-from torchfeat.core.fusion import expecting, fusion, job
 from torchfeat.core.pipeline import Pipeline
 from torchfeat.core.ranks import Ranks
 from torchfeat.core.stage import Stage
@@ -119,11 +119,11 @@ class Reader:
 
         An image that cannot be decoded is noted for `check_failures`, and left out.
         """
-        with progress(description, len(images)) as show, job():
+        with progress(description, len(images)) as show:
             for pixels, indices in self.batches(images, None, show, go_on=True):
                 positions = indices.tolist()
                 try:
-                    with torch.no_grad(), expecting(len(images) / len(pixels)):
+                    with torch.no_grad():
                         result = function(pixels)
                 except ValueError as error:
                     raise ValueError(f"{images[positions[0]].name}: {error}") from error

@@ -10,6 +10,7 @@ from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
 
+from torchfeat._runtime.policy import job
 from torchfeat.core.checks import check_choice
 from torchfeat.core.ranks import ALONE
 from torchfeat.data.folders import summarize
@@ -47,6 +48,7 @@ def run(command: Command, config: DictConfig, folder: str | Path | None) -> dict
         launch.shared_by(ranks),
         Output(folder, f"torchfeat {config.task}", command.line(ranks.size), clock) as output,
         timing.clocked(clock),
+        job(),
     ):
         output.report.metrics = function(config, output)
     return output.report.metrics

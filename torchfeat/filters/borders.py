@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from torchfeat.core.fusion import constant, materialize
+from torchfeat._runtime import constant, materialize
 
 BORDERS = ("reflect", "symmetric", "replicate", "circular", "zeros")
 """Before `a b c` these put `c b`, `b a`, `a a`, `b c` and `0 0`."""

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from torchfeat.core.bands import map_bands
+from torchfeat._runtime import map_bands
 from torchfeat.core.checks import check_float, check_images, check_list, check_pixel_type
 from torchfeat.core.layout import to_float, unscaled
 from torchfeat.core.stage import Stage
@@ -38,7 +38,7 @@ def to_gray(images: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
         return (red * r).add_(green, alpha=g).add_(blue, alpha=b)
 
     check_pixel_type(images)
-    return map_bands(luma, images, floats_a_pixel=4)
+    return map_bands(luma, images, floats_per_pixel=4)
 
 
 class Grayscale(Stage):
@@ -110,4 +110,4 @@ def _of_rgb(stage: Stage, images: Tensor, convert: Callable[[Tensor], Tensor]) -
     def of_part(part: Tensor) -> Tensor:
         return convert(to_float(part, stage.working_type(part)).expand(-1, 3, -1, -1)).to(stage.result_type(part))
 
-    return map_bands(of_part, images, floats_a_pixel=12)
+    return map_bands(of_part, images, floats_per_pixel=12)

@@ -10,14 +10,13 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
-from torchfeat.core.chunks import chunk_length, empty, in_parts
-from torchfeat.core.fusion import is_plain
+from torchfeat._runtime import chunks, empty, is_plain
 from torchfeat.core.numerics import no_autocast
 from torchfeat.filters.borders import extend
 from torchfeat.filters.fourier import by_spectra, fast_length, spectra_of
+from torchfeat.filters.parts import in_parts
 
 METHODS = ("direct", "separable", "fft")
 
@@ -73,15 +72,16 @@ def in_tiles(
 
         return in_parts(of_strip, down.outputs, 2, out)
 
+    held = kernels.shape[0] * (finish is not None) // step**2 + (8 if fft else kernels[0].numel() // step**2 + 1)
+    pieces = [piece for (piece,) in chunks(images, floats_each=images.shape[1] * down.length * across.length * held)]
     with no_autocast(images.device):
-        if torch.compiler.is_compiling():
-            return of_images(images, None)
-        held = kernels.shape[0] * (finish is not None) // step**2 + (8 if fft else kernels[0].numel() // step**2 + 1)
-        chunks = images.split(chunk_length(images.shape[1] * down.length * across.length * held, images.device))
-        nothing = images.new_empty(0, images.shape[1], kernels.shape[0], 1, 1)
-        channels = images.shape[1] * kernels.shape[0] if finish is None else finish(nothing).shape[1]
-        out = empty((len(images), channels, sum(down.outputs), sum(across.outputs)), images) if in_place else None
-        return in_parts(lambda index, place: of_images(chunks[index], place), list(map(len, chunks)), 0, out)
+        out = None
+        if in_place:
+            nothing = images.new_empty(0, images.shape[1], kernels.shape[0], 1, 1)
+            channels = images.shape[1] * kernels.shape[0] if finish is None else finish(nothing).shape[1]
+            out = empty((len(images), channels, sum(down.outputs), sum(across.outputs)), images)
+        sizes = [piece.shape[0] for piece in pieces]
+        return in_parts(lambda index, place: of_images(pieces[index], place), sizes, 0, out)
 
 
 def tile_area(images: Tensor, extent: int) -> int:

@@ -11,8 +11,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from torchfeat._runtime import constant, materialize, op
 from torchfeat.core.checks import check_bool, check_choice, check_float, check_list
-from torchfeat.core.fusion import constant, fused, materialize
 from torchfeat.filters.correlation import fastest_method, in_tiles
 from torchfeat.filters.filter import Filter
 from torchfeat.filters.gradient import length, polar
@@ -107,11 +107,7 @@ def _kernels(factors: Factors, dtype: torch.dtype, device: torch.device) -> Tens
     return columns[:, :, None] * rows[:, None]
 
 
-@fused(
-    "b _ _ h w -> b _ _ h w",
-    nanoseconds=lambda responses, **_: 2 * responses.numel(),
-    typical={"b": 3, "h": 480, "w": 640},
-)
+@op("b _ _ h w -> b _ _ h w", typical={"b": 3, "h": 480, "w": 640}, cost=2)
 def _combined(responses: Tensor, *, jet: tuple[str, ...], features: tuple[str, ...], steer: bool) -> Tensor:
     """Turn the derivatives `jet` on axis 2 into `features`."""
     d = dict(zip(jet, responses.unbind(2), strict=True))

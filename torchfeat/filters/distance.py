@@ -11,20 +11,16 @@ import math
 import torch
 from torch import Tensor
 
+from torchfeat._runtime import Kernel, map_chunks, materialize, op
 from torchfeat.core.checks import check_bool
-from torchfeat.core.chunks import empty, map_chunks
-from torchfeat.core.fusion import kernels, materialize
 from torchfeat.core.numerics import safe_sqrt
 from torchfeat.core.stage import Stage
 from torchfeat.filters.edge_maps import check_edges, strengths
 
 MAX_SIDE = 1 << 15
 
-_UNIT = 1 << 14
+UNIT = 1 << 14
 """Squared heights are compared as whole multiples of its inverse. With an index, they then fit in 63 bits."""
-
-_NANOSECONDS = 80
-"""What a pixel costs in torch."""
 
 
 class DistanceTransform(Stage):
@@ -62,18 +58,18 @@ class DistanceTransform(Stage):
 def distance_transform(
     maps: Tensor, dtype: torch.dtype, *, soft: bool, with_sites: bool = False
 ) -> tuple[Tensor, Tensor]:
-    """Return what `DistanceTransform.nearest` does. Without `with_sites`, the second result has no meaning."""
+    """Return what `DistanceTransform.nearest` does. Without `with_sites`, the second result is empty."""
     height, width = maps.shape[2:]
     if max(height, width) > MAX_SIDE:
         raise ValueError(f"distances need maps of at most {MAX_SIDE:,} pixels a side, got {height} x {width}; resize")
-    diagonal, soft = math.hypot(height, width), soft and maps.is_floating_point()
-    fast = kernels(f"{__name__}_kernels", maps if soft else maps.detach(), nanoseconds=_NANOSECONDS * maps.numel())
-    if fast and not (soft and (maps * (1 - maps)).abs().sum()):  # Soft maps of zeros and ones are masks too.
-        distances = empty(maps.shape, maps, dtype)
-        sites = empty(maps.shape if with_sites else (0, 1, 1, 1), maps, torch.int64)
-        masks = maps.bool().contiguous().view(torch.uint8)
-        fast.to_sites(masks.flatten(0, 1), distances.flatten(0, 1), sites.flatten(0, 1))
-        return distances, sites
+    soft = soft and maps.is_floating_point()
+    return _transform(maps if soft else maps.detach(), dtype=dtype, soft=soft, with_sites=with_sites)
+
+
+@op(cost=80, cpu=Kernel("distance_kernels.transform"))
+def _transform(maps: Tensor, *, dtype: torch.dtype, soft: bool, with_sites: bool) -> tuple[Tensor, Tensor]:
+    height, width = maps.shape[2:]
+    diagonal = math.hypot(height, width)
     values = strengths(maps if soft else maps.bool(), dtype).flatten(0, 1)
     is_site = values > 1 / (1 + diagonal)
     heights = torch.where(is_site, (1 / torch.where(is_site, values, 1.0) - 1).relu(), diagonal)
@@ -82,34 +78,32 @@ def distance_transform(
     flat = (sites // width - own // width).square() + (sites % width - own % width).square()
     distances = safe_sqrt(flat.to(dtype) + heights.flatten(1).gather(1, sites).square())
     distances = distances + values.detach().flatten(1).amax(1, keepdim=True).clamp(0, 0)  # NaN is not hidden.
-    sites = torch.where(is_site.flatten(1).gather(1, sites), sites, -1) if with_sites else sites
-    return distances.view(maps.shape), sites.view(maps.shape)
+    if not with_sites:
+        return distances.view(maps.shape), sites.new_empty(0, 1, 1, 1)
+    return distances.view(maps.shape), torch.where(is_site.flatten(1).gather(1, sites), sites, -1).view(maps.shape)
 
 
 def _sites(heights: Tensor) -> Tensor:
     """Return the pixel of `(N, H, W)`, as `y * W + x`, that gives each pixel its minimum."""
-    costs = (heights.double().square() * _UNIT).round().long()
+    costs = (heights.double().square() * UNIT).round().long()
     rows = _lowest(costs.mT).mT
     own = torch.arange(heights.shape[1], device=heights.device)[:, None]
-    columns = _lowest(costs.gather(1, rows) + (rows - own).square() * _UNIT)
+    columns = _lowest(costs.gather(1, rows) + (rows - own).square() * UNIT)
     return rows.gather(2, columns) * heights.shape[2] + columns
 
 
+@op(cost=40, cpu=Kernel("distance_kernels.lowest"))
 def _lowest(costs: Tensor) -> Tensor:
-    """Return, for each place x on the last axis, the first j that minimises `costs[j] + (x - j)^2 * _UNIT`.
+    """Return, for each place x on the last axis, the first j that minimises `costs[j] + (x - j)^2 * UNIT`.
 
     That j never falls as x grows. So the answers at two places bound the one halfway between them, and each round
     halves all gaps at once, with one look at each j.
     """
     shape, size = costs.shape, costs.shape[-1]
     costs = costs.flatten(0, -2).contiguous()
-    if fast := kernels(f"{__name__}_kernels", costs, nanoseconds=_NANOSECONDS / 2 * costs.numel()):
-        best = torch.empty_like(costs)
-        fast.lowest(costs, _UNIT, best)
-        return best.view(shape)
     # A key is the cost without the x^2 that all j share, followed by j, so that the least key also names its j.
     j = _places(size, costs)
-    intercepts, slope = (costs + j * j * _UNIT) * size + j, -2 * _UNIT * size
+    intercepts, slope = (costs + j * j * UNIT) * size + j, -2 * UNIT * size
     gap = 1 << size.bit_length()
     best = torch.stack([torch.zeros_like(costs[:, 0]), torch.full_like(costs[:, 0], size - 1)], 1)
     while gap > 1:  # `best` holds bounds or answers for x = -1, gap - 1, 2 gap - 1 and so on.

@@ -5,9 +5,13 @@ That sweep's branches are unpredictable. So most parabolas that cannot win are f
 
 import numba
 import numpy as np
+import torch
 from numpy import float32, int32, uint64
+from torch import Tensor
 
-from torchfeat.core.fusion.handwritten import threaded
+from torchfeat._runtime import empty
+from torchfeat._runtime.kernels import portion, threaded
+from torchfeat.filters.distance import UNIT
 
 _RIVALS = (1, 2, 4, 8, 16, 32)
 """How far to each side a parabola's rivals are looked for."""
@@ -18,33 +22,37 @@ _NOWHERE = 1 << 20
 """A row that is farther than any in an image."""
 
 
+def lowest(costs: Tensor) -> Tensor:
+    """Do what `distance._lowest` does."""
+    best = costs.new_empty(costs.shape)
+    _lower_envelopes(costs.flatten(0, -2), best.flatten(0, -2))
+    return best
+
+
 @threaded()
-def lowest(threads: int, costs: np.ndarray, unit: int, best: np.ndarray) -> None:
-    """Fill `best` as `distance._lowest` does, for rows `(N, L)`."""
-    for thread in numba.prange(threads):
-        rows = slice(len(costs) * thread // threads, len(costs) * (thread + 1) // threads)
-        _lowest(costs[rows], unit, best[rows])
-
-
-@numba.njit(nogil=True, error_model="numpy")
-def _lowest(costs: np.ndarray, unit: int, best: np.ndarray) -> None:
+def _lower_envelopes(thread: int, threads: int, costs: np.ndarray, best: np.ndarray) -> None:
     line, scratch = np.empty(costs.shape[1]), _scratch(costs.shape[1])
-    for row in range(len(costs)):
+    start, end = portion(len(costs), thread, threads)
+    for row in range(start, end):
         for x in range(len(line)):
-            line[x] = costs[row, x] * (1 / unit)
+            line[x] = costs[row, x] * (1 / UNIT)
         _envelope(line, best[row], *scratch)
 
 
+def transform(maps: Tensor, *, dtype: torch.dtype, soft: bool, with_sites: bool) -> tuple[Tensor, Tensor] | None:
+    """Do what `distance._transform` does for masks. Soft maps of zeros and ones are masks too."""
+    if soft and (maps * (1 - maps)).abs().sum():
+        return None
+    distances = empty(maps.shape, maps, dtype)
+    sites = empty(maps.shape if with_sites else (0, 1, 1, 1), maps, torch.int64)
+    _distance_transform(maps.bool().view(torch.uint8).flatten(0, 1), distances.flatten(0, 1), sites.flatten(0, 1))
+    return distances, sites
+
+
 @threaded()
-def to_sites(threads: int, masks: np.ndarray, distances: np.ndarray, sites: np.ndarray) -> None:
+def _distance_transform(thread: int, threads: int, masks: np.ndarray, distances: np.ndarray, sites: np.ndarray) -> None:
     """Fill `distances` `(N, H, W)`, and `sites` unless that is empty. Threads share the rows of all planes."""
-    count, height = masks.shape[:2]
-    for thread in numba.prange(threads):
-        _to_sites(masks, count * height * thread // threads, count * height * (thread + 1) // threads, distances, sites)
-
-
-@numba.njit(nogil=True, error_model="numpy")
-def _to_sites(masks: np.ndarray, start: int, end: int, distances: np.ndarray, sites: np.ndarray) -> None:
+    start, end = portion(masks.shape[0] * masks.shape[1], thread, threads)
     height, width = masks.shape[1:]
     nearest = np.empty((min(height, end - start), width), int32)
     costs, best = np.empty(width), np.empty(width, np.uint32)

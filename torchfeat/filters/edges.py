@@ -10,10 +10,8 @@ import math
 import torch
 from torch import Tensor
 
-from torchfeat.core.bands import map_bands
+from torchfeat._runtime import Kernel, map_bands, map_chunks, op
 from torchfeat.core.checks import check_bool, check_float, check_images
-from torchfeat.core.chunks import empty, map_chunks
-from torchfeat.core.fusion import fused, kernels
 from torchfeat.core.stage import Stage
 from torchfeat.filters.borders import framed, neighbor
 from torchfeat.filters.color import to_gray
@@ -64,7 +62,7 @@ class EdgeMap(Stage):
     def forward(self, images: Tensor) -> Tensor:
         check_images(self, images)
 
-        limits = [max(limit**2 - _FLAT, _ROUNDING) for limit in (self.low, self.high)]
+        low, high = [max(limit**2 - _FLAT, _ROUNDING) for limit in (self.low, self.high)]
 
         def ridges(part: Tensor) -> Tensor:
             planes = to_gray(part, self.working_type(part))[:, 0]
@@ -73,14 +71,14 @@ class EdgeMap(Stage):
             return _ridges(planes, taps=self._taps)[:, None]
 
         def of_chunk(chunk: Tensor) -> Tensor:
-            found = map_bands(ridges, chunk, floats_a_pixel=3, reach=(len(self._taps) // 2 + 2,) * 2)
-            return found if self.soft else _follow(found[:, 0], *limits)[:, None]
+            found = map_bands(ridges, chunk, floats_per_pixel=3, reach=(len(self._taps) // 2 + 2,) * 2)
+            return found if self.soft else _follow(found[:, 0], low=low, high=high)[:, None]
 
         edges = map_chunks(of_chunk, images if self.soft else images.detach(), floats_each=3 * images.shape[2:].numel())
         return edges.to(self.result_type(images))
 
 
-@fused("n h w -> n h w", nanoseconds=lambda planes, taps: (25 + len(taps)) * planes.numel(), typical=_PLANES)
+@op("n h w -> n h w", typical=_PLANES, cost=30)
 def _ridges(planes: Tensor, *, taps: Taps) -> Tensor:
     """Return the squared magnitude where it peaks along the gradient, rounded to 45 degrees, and -1 elsewhere."""
     dx, dy = sobel(blur(planes, taps, "reflect"))
@@ -95,12 +93,9 @@ def _ridges(planes: Tensor, *, taps: Taps) -> Tensor:
     return torch.where(is_peak, own, -1.0)
 
 
-def _follow(ridges: Tensor, low: float, high: float) -> Tensor:
+@op(cost=40, cpu=Kernel("edges_kernels.follow"))
+def _follow(ridges: Tensor, *, low: float, high: float) -> Tensor:
     """Keep the 8-connected pieces of `ridges > low` that hold a value above `high`."""
-    if fast := kernels(f"{__name__}_kernels", ridges, nanoseconds=40 * ridges.numel()):
-        edges = empty(ridges.shape, ridges)
-        fast.follow(ridges, ridges.new_tensor([low, high]), edges)
-        return edges
     from kornia.contrib import connected_components_union_find
 
     pieces = connected_components_union_find(ridges[:, None] > low)[:, 0]
@@ -109,7 +104,7 @@ def _follow(ridges: Tensor, low: float, high: float) -> Tensor:
     return is_kept[pieces]
 
 
-@fused("n h w -> n h w", nanoseconds=lambda planes, taps, **_: (50 + len(taps)) * planes.numel(), typical=_PLANES)
+@op("n h w -> n h w", typical=_PLANES, cost=55)
 def _soft_ridges(planes: Tensor, *, taps: Taps, low: float, high: float) -> Tensor:
     dx, dy = sobel(blur(planes, taps, "reflect"))
     squares = dx * dx + dy * dy + _FLAT

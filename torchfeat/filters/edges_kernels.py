@@ -3,18 +3,26 @@
 import numba
 import numpy as np
 from numpy import uint8, uint64
+from torch import Tensor
 
-from torchfeat.core.fusion.handwritten import threaded
+from torchfeat._runtime import empty
+from torchfeat._runtime.kernels import portion, threaded
 
 _WEAK, _KEPT = 1, 2
 
 
+def follow(ridges: Tensor, *, low: float, high: float) -> Tensor:
+    """Do what `edges._follow` does."""
+    edges = empty(ridges.shape, ridges)
+    _hysteresis(ridges, ridges.new_tensor([low, high]), edges)
+    return edges
+
+
 @threaded()
-def follow(threads: int, ridges: np.ndarray, limits: np.ndarray, edges: np.ndarray) -> None:
-    """Set `edges` `(N, H, W)` to 1 on the pieces of `ridges > limits[0]` that pass `limits[1]`, and elsewhere to 0."""
-    for thread in numba.prange(threads):
-        for plane in range(len(ridges) * thread // threads, len(ridges) * (thread + 1) // threads):
-            _follow(ridges[plane], limits[0], limits[1], edges[plane])
+def _hysteresis(thread: int, threads: int, ridges: np.ndarray, limits: np.ndarray, edges: np.ndarray) -> None:
+    start, end = portion(len(ridges), thread, threads)
+    for plane in range(start, end):
+        _follow(ridges[plane], limits[0], limits[1], edges[plane])
 
 
 @numba.njit(nogil=True)

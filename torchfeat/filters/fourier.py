@@ -6,8 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from torchfeat.core.chunks import chunk_length, in_parts
-from torchfeat.core.fusion import is_plain
+from torchfeat._runtime import chunks, is_plain
+from torchfeat.filters.parts import in_parts
 
 
 def fast_length(least: int) -> int:
@@ -39,11 +39,7 @@ def by_spectra(tiles: Tensor, shape: tuple[int, ...], out: Tensor | None, *, spe
     """Return the responses of `shape` `(B, C, K, rows, columns)` to tiles `(B, C, H, W)`, in `out` if that is given."""
     count, rows, columns = shape[2:]
     of_tiles = torch.fft.fft2(tiles)[:, :, None]
-    groups = (
-        [spectra]
-        if torch.compiler.is_compiling()
-        else spectra.split(chunk_length(4 * tiles.numel() // step**2, tiles.device))
-    )
+    groups = [group for (group,) in chunks(spectra, floats_each=4 * tiles.numel() // step**2)]
     sizes = [min(2 * group.shape[0], count - 2 * index * groups[0].shape[0]) for index, group in enumerate(groups)]
 
     def of_group(index: int, out: Tensor | None) -> Tensor:

@@ -9,7 +9,7 @@ import math
 import torch
 from torch import Tensor
 
-from torchfeat.core.fusion import backward_by, materialize
+from torchfeat._runtime import backward_by, materialize, op
 from torchfeat.core.numerics import safe_sqrt
 from torchfeat.filters.borders import framed, neighbor
 
@@ -44,10 +44,13 @@ def _across(extended: Tensor) -> Tensor:
     return extended[..., 2:] - extended[..., :-2]
 
 
-def _down(x: Tensor, sign: float) -> Tensor:
+def _down_by_slices(x: Tensor, *, sign: float) -> Tensor:
+    return _across(_extended(x, -2, sign).mT).mT
+
+
+@op(eager=_down_by_slices)
+def _down(x: Tensor, *, sign: float) -> Tensor:
     """Take differences of rows, where `sign` times a border row lies beyond it. Whole rows need no padded copy."""
-    if not torch.compiler.is_compiling():
-        return _across(_extended(x, -2, sign).mT).mT
     row, last = torch.arange(x.shape[-2], device=x.device), x.shape[-2] - 1
     below, above = x[..., (row + 1).clamp(max=last), :], x[..., (row - 1).clamp(min=0), :]
     if sign == 1:
@@ -56,13 +59,13 @@ def _down(x: Tensor, sign: float) -> Tensor:
 
 
 def _differences_adjoint(of_dx: Tensor, of_dy: Tensor, images: Tensor) -> Tensor:
-    return -_across(_extended(materialize(of_dx), -1, -1.0)) - _down(materialize(of_dy), -1.0)
+    return -_across(_extended(materialize(of_dx), -1, -1.0)) - _down(materialize(of_dy), sign=-1.0)
 
 
 @backward_by(_differences_adjoint)
 def _differences(images: Tensor) -> tuple[Tensor, Tensor]:
     extended = _extended(images, -1, 1.0)
-    return _across(extended), _down(extended[..., 1:-1], 1.0)
+    return _across(extended), _down(extended[..., 1:-1], sign=1.0)
 
 
 def sobel(images: Tensor) -> tuple[Tensor, Tensor]:

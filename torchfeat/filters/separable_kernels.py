@@ -4,39 +4,52 @@ from typing import Any
 
 import numba
 import numpy as np
+import torch
 from numpy import uint64
+from torch import Tensor
 
-from torchfeat.core.fusion.handwritten import threaded
+from torchfeat._runtime import constant, empty
+from torchfeat._runtime.kernels import portion, threaded
+from torchfeat.filters.borders import sources
+from torchfeat.filters.separable import Factors, symmetries
 
-PAIRS = 4
+_PAIRS = 4
 """Pairs of opposite taps that share each load and store of the sums."""
 
 
+def all_responses(images: Tensor, *, factors: Factors, border: str) -> Tensor:
+    """Do what `separable._all_responses` does."""
+    return two_passes(images.flatten(0, 1), factors=factors, border=border).view(len(images), -1, *images.shape[2:])
+
+
+def two_passes(planes: Tensor, *, factors: Factors, border: str) -> Tensor:
+    """Do what `separable._two_passes` does."""
+    halves, signs = _halves(factors, planes.dtype)
+    margins = [sources(size, halves.shape[2] - 1, border) for size in planes.shape[1:]]
+    result = empty((len(planes), len(factors), *planes.shape[1:]), planes)
+    _separable_filter(planes, *margins, halves, signs, result)
+    return result
+
+
+@constant
+def _halves(factors: Factors, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    """Return the taps and the signs as the kernel takes them."""
+    length = 1 + max(1, -(-(max(map(len, factors[0])) // 2) // _PAIRS)) * _PAIRS
+    outwards = [[(*taps[len(taps) // 2 :], *[0] * length)[:length] for taps in pair] for pair in factors]
+    halves = torch.tensor(outwards, dtype=dtype, device="cpu")
+    return halves, halves.new_tensor(symmetries(factors))
+
+
 @threaded()
-def two_passes(
-    threads: int,
-    planes: np.ndarray,
-    rows: np.ndarray,
-    columns: np.ndarray,
-    halves: np.ndarray,
-    signs: np.ndarray,
-    result: np.ndarray,
+def _separable_filter(
+    thread: int, threads: int, planes: np.ndarray, rows: Any, columns: Any, halves: Any, signs: Any, result: np.ndarray
 ) -> None:
     """Fill `result` `(N, K, H, W)` from `planes` `(N, H, W)`.
 
     `rows` and `columns` give the source of each place of a plane with its margins. `halves[k, axis]` are the taps from
-    the middle outwards: that one, and then a multiple of `PAIRS`. `signs[k, axis]` is -1 for odd taps and else 1.
+    the middle outwards: that one, and then a multiple of `_PAIRS`. `signs[k, axis]` is -1 for odd taps and else 1.
     """
-    count, height = planes.shape[:2]
-    for thread in numba.prange(threads):
-        start, end = count * height * thread // threads, count * height * (thread + 1) // threads
-        _two_passes(planes, start, end, rows, columns, halves, signs, result)
-
-
-@numba.njit(nogil=True)
-def _two_passes(
-    planes: np.ndarray, start: int, end: int, rows: Any, columns: Any, halves: Any, signs: Any, result: np.ndarray
-) -> None:
+    start, end = portion(planes.shape[0] * planes.shape[1], thread, threads)
     (_, height, width), line = planes.shape, np.empty(len(columns), planes.dtype)
     margin, along = (len(columns) - width) // 2, np.arange(len(columns))
     pixels, middle, starts = planes.ravel(), line[margin : margin + width], np.empty(2 * margin + 1, np.int64)
@@ -55,7 +68,7 @@ def _two_passes(
 def _sum_pairs(values: np.ndarray, starts: Any, middle: int, taps: np.ndarray, sign: float, sums: np.ndarray) -> None:
     """Set `sums` to `taps[0] * run(0)` plus each `taps[t] * (run(t) + sign * run(-t))`, given where runs start."""
     own, weight = uint64(starts[middle]), taps[0]
-    for tap in range(1, len(taps), PAIRS):
+    for tap in range(1, len(taps), _PAIRS):
         w0, w1, w2, w3 = taps[tap], taps[tap + 1], taps[tap + 2], taps[tap + 3]
         a0, a1, a2, a3 = _four(starts, middle + tap, 1)
         b0, b1, b2, b3 = _four(starts, middle - tap, -1)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch.nn.functional as F
 from torch import Tensor
 
-from torchfeat.core.fusion import backward_by, materialize
+from torchfeat._runtime import backward_by, materialize
 from torchfeat.filters.borders import extend
 
 Taps = tuple[float, ...]

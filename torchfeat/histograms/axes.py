@@ -11,7 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torchfeat.core.fusion import constant
+from torchfeat._runtime import constant
 
 MAX_SLOTS = 1 << 24
 

@@ -66,7 +66,7 @@ class BackProjection(Stage):
 
     def _count(self, stream: Stream) -> tuple[Tensor, torch.dtype] | None:
         counts, channels = torch.zeros(()), None
-        for x, labels, _ in stream:
+        for x, labels in stream:
             check_features(self, x, channels)
             channels = x.shape[1]
             inside = torch.ones(len(x), dtype=torch.bool) if labels is None else labels != 0

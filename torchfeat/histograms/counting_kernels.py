@@ -8,22 +8,76 @@ from typing import Any
 
 import numba
 import numpy as np
+import torch
+import torch.nn.functional as F
 from numpy import int32, uint64
+from torch import Tensor
 
-from torchfeat.core.fusion.handwritten import threaded
+from torchfeat._runtime import empty
+from torchfeat._runtime.kernels import portion, threaded
+from torchfeat.histograms.binning import Scheme
+from torchfeat.histograms.hard import HardVotes
+from torchfeat.histograms.rules import for_kernel
 
 _RUN = 2048
 
 
+_LANES = 8
+"""Successive pixels often share a bin. Each counts in its own copy of the histogram, and need not wait for the last."""
+
+
+def locate(values: Tensor, edges: Tensor) -> Tensor:
+    """Do what `places.locate` does."""
+    places = values.new_empty(values.shape, dtype=torch.int64)
+    _bin_search(values, edges, places)
+    return places
+
+
+def count(values: Tensor, shifts: Any, weights: Any, *tables: Any, scheme: Scheme, size: int) -> Tensor:
+    """Do what `binning._count` does."""
+    is_hard, samples = isinstance(scheme, HardVotes), values.shape[2]
+    lanes = _LANES if is_hard and 4 * _LANES * size < samples else 1
+    dtype = torch.int32 if is_hard and weights is None and samples < 2**31 else torch.float64
+    sums = values.new_zeros(len(values), _parts(values), size + 1, lanes, dtype=dtype)
+    values, rules = for_kernel(values, *tables, scheme=scheme)
+    _histogram_votes(values, *rules, shifts, weights, _parts(values), sums, None, None)
+    return (sums.sum((1, 3)) if sums.shape[1] * lanes > 1 else sums.flatten(1))[:, :size].double()
+
+
+def slopes(
+    gradient: Tensor, values: Tensor, shifts: Any, weights: Any, *tables: Any, scheme: Scheme, **_: int
+) -> Tensor:
+    """Return the gradient of the values in `count`, for linear votes."""
+    result = empty(values.shape, values, scheme.dtype)
+    values, rules = for_kernel(values, *tables, scheme=scheme)
+    _histogram_votes(values, *rules, shifts, weights, _parts(values), _as_sums(gradient), None, result)
+    return result
+
+
+def read(values: Tensor, entries: Tensor, *tables: Any, scheme: Scheme) -> Tensor:
+    """Do what `binning._read` does."""
+    found = empty(values.shape[::2], entries)
+    values, rules = for_kernel(values, *tables, scheme=scheme)
+    _histogram_votes(values, *rules, None, None, _parts(values), _as_sums(entries), found, None)
+    return found
+
+
+def _as_sums(entries: Tensor) -> Tensor:
+    """Lay out `(B, slots)` for the kernel to read. A row that serves all images is not repeated."""
+    return F.pad(entries[:1] if entries.stride(0) == 0 else entries, (0, 1))[:, None, :, None]
+
+
+def _parts(values: Tensor) -> int:
+    """Return into how many parts the kernel is to cut an image, so that each thread has one."""
+    return -(-torch.get_num_threads() // len(values))
+
+
 @threaded()
-def locate(threads: int, values: np.ndarray, edges: np.ndarray, places: np.ndarray) -> None:
-    """Fill `places` `(B, C, N)` with how many of its channel's sorted `edges` each value has reached."""
-    length = values.shape[2]
-    for thread in numba.prange(threads):
-        start, end = length * thread // threads, length * (thread + 1) // threads
-        for image in range(len(values)):
-            for channel in range(len(edges)):
-                _locate(values[image, channel, start:end], edges[channel], places[image, channel, start:end])
+def _bin_search(thread: int, threads: int, values: np.ndarray, edges: np.ndarray, places: np.ndarray) -> None:
+    start, end = portion(values.shape[2], thread, threads)
+    for image in range(len(values)):
+        for channel in range(len(edges)):
+            _locate(values[image, channel, start:end], edges[channel], places[image, channel, start:end])
 
 
 @numba.njit(error_model="numpy")
@@ -51,7 +105,8 @@ def _locate(values: np.ndarray, edges: np.ndarray, places: np.ndarray) -> None:
 
 
 @threaded()
-def vote(
+def _histogram_votes(
+    thread: int,
     threads: int,
     values: np.ndarray,
     axes: Any,
@@ -69,12 +124,12 @@ def vote(
 
     With `found` `(B, N)`, it reads `sums` instead, whose first two axes may then have length 1. With `slopes`
     `(B, C, N)`, it gives the derivatives of what it would read. Those two, `shifts` and `weights` may be None.
-    The four arguments after `values` are a `binning.Rules`.
+    The four arguments after `values` are a `rules.Rules`.
     """
-    length = values.shape[2]
-    for task in numba.prange(len(values) * parts):
-        image, part = divmod(np.int64(task), parts)
-        span = length * part // parts, length * (part + 1) // parts
+    first, end = portion(len(values) * parts, thread, threads)
+    for task in range(first, end):
+        image, part = divmod(task, parts)
+        span = portion(values.shape[2], part, parts)
         own = sums[image % len(sums), part % sums.shape[1]]
         _vote(values[image], axes, numbers, edges, knots, shifts, weights, found, slopes, image, span, own)
 

@@ -13,16 +13,16 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from torchfeat._runtime import constant
 from torchfeat.core import checks
-from torchfeat.core.fusion import constant
 from torchfeat.core.grids import common_edges, piece_of_position
 from torchfeat.core.stage import Stage
 from torchfeat.core.statistics import sample
 from torchfeat.core.streams import Stream
 from torchfeat.histograms.axes import MAX_SLOTS, Axes
 from torchfeat.histograms.binning import Binning
-from torchfeat.histograms.hard import Hard
-from torchfeat.histograms.soft import Soft
+from torchfeat.histograms.hard import Hard, HardVotes
+from torchfeat.histograms.soft import Soft, SoftVotes
 
 MAX_VOTES = 1 << 12
 """The most bins that one sample may vote for."""
@@ -182,12 +182,12 @@ class Histogram(Stage):
             return _hard(axes, ranges, dtype, drop, device)
         limits = self.limits_for(channels, device)
         if self.kernel == "hard":
-            return Hard(axes, limits, dtype, drop)
+            return Hard(HardVotes(axes, dtype, drop), limits)
         repeats = channels // self.centers.shape[0]
-        widths: Tensor | float | None = self.sigma if self.kernel == "gaussian" else None
-        if widths and not self._even:
+        scheme, widths = SoftVotes(axes, dtype, drop, self._reach(), self.kernel == "gaussian", self.sigma), None
+        if scheme.is_gaussian and not self._even:
             widths = self.widths.to(device, dtype).clamp(1e-6, self._widest).repeat(repeats, 1)
-        return Soft(axes, limits, dtype, drop, self.centers.to(device).repeat(repeats, 1), widths, self._reach())
+        return Soft(scheme, limits, self.centers.to(device).repeat(repeats, 1), widths)
 
     def _each(self, channels: int) -> tuple[tuple[Any, ...], ...]:
         """Return the bins, the range and the circularity of each channel."""
@@ -266,7 +266,7 @@ def _limits(ranges: tuple[Range, ...], device: torch.device) -> Tensor:
 
 @constant
 def _hard(axes: Axes, ranges: tuple[Range, ...], dtype: torch.dtype, drop: bool, device: torch.device) -> Hard:
-    return Hard(axes, _limits(ranges, device), dtype, drop)
+    return Hard(HardVotes(axes, dtype, drop), _limits(ranges, device))
 
 
 def _by_position(name: str, value: Tensor, x: Tensor) -> Tensor:

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
+from torchfeat._runtime import constant
 from torchfeat.core.checks import check_choice, check_float
-from torchfeat.core.fusion import constant
 from torchfeat.core.stage import Stage, part_or
 from torchfeat.core.streams import Stream
 from torchfeat.distances.measures import MEASURES, paired

@@ -3,18 +3,19 @@
 import torch
 from torch import Tensor
 
-from torchfeat.core.fusion import kernels
-
-KERNELS = "torchfeat.histograms.counting_kernels"
+from torchfeat._runtime import Kernel, op
+from torchfeat.core.layout import to_float
+from torchfeat.histograms.axes import columns
+from torchfeat.histograms.binning import Scheme
 
 
 def locate(values: Tensor, edges: Tensor) -> Tensor:
     """Return how many of its channel's sorted `edges` `(C, K)` each value has reached."""
-    values, edges = values.detach(), edges.detach().contiguous()
-    if fast := kernels(KERNELS, values, edges, nanoseconds=10 * values.numel()):
-        places = torch.empty(values.shape, dtype=torch.int64)
-        fast.locate(values.contiguous(), edges, places)
-        return places
+    return _locate(values.detach(), edges.detach())
+
+
+@op(cost=10, cpu=Kernel("counting_kernels.locate"))
+def _locate(values: Tensor, edges: Tensor) -> Tensor:
     return torch.searchsorted(edges.expand(values.shape[0], -1, -1).contiguous(), values.contiguous(), right=True)
 
 
@@ -23,7 +24,14 @@ def look_up(table: Tensor, places: Tensor) -> Tensor:
     return table.expand(places.shape[0], -1, -1).gather(2, places.flatten(2)).view(places.shape)
 
 
-def wrap(values: Tensor, first: Tensor, period: Tensor, circular: Tensor) -> Tensor:
-    """Bring the values of circular channels into one period from `first`. Those that lie there keep every digit."""
-    turns = torch.where(circular, ((values - first) / period).detach().floor(), 0)
-    return values - turns * period
+def wrapped(values: Tensor, first: Tensor | None, limits: Tensor, scheme: Scheme) -> Tensor:
+    """Return values in the scheme's type, with those of circular channels brought into one period from `first`.
+
+    That defaults to the start of the range. Values that lie in the period already keep every digit.
+    """
+    values = to_float(values, scheme.dtype)
+    if not any(scheme.axes.circular):
+        return values
+    low, high = limits.to(scheme.dtype).split(1, 1)
+    turns = ((values - (low if first is None else first)) / (high - low)).detach().floor()
+    return values - torch.where(columns(*scheme.axes, values.device).circular, turns, 0) * (high - low)

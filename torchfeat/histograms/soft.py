@@ -1,78 +1,87 @@
 """Linear and Gaussian votes. A value is first placed between two centres, which need not be evenly spaced."""
 
-import functools
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from torchfeat.core.chunks import map_chunks
-from torchfeat.core.fusion import fused
+from torchfeat._runtime import map_chunks, op
 from torchfeat.core.layout import to_float
-from torchfeat.histograms.axes import Axes, Columns
-from torchfeat.histograms.binning import Binning, Rules
-from torchfeat.histograms.places import locate, look_up
+from torchfeat.histograms.axes import Axes, Columns, columns
+from torchfeat.histograms.binning import Binning, sum_over_samples
+from torchfeat.histograms.places import locate, look_up, wrapped
+
+
+class SoftVotes(NamedTuple):
+    """Each value is shared between the two centres around it or, under a Gaussian, among all within `reach` bins.
+
+    This is a `binning.Scheme`, for the tables of `Soft`.
+    """
+
+    axes: Axes
+    dtype: torch.dtype
+    drop: bool
+    reach: int
+    is_gaussian: bool
+    sigma: float
+    """The Gaussian's standard deviation in bins, unless there is a table of widths."""
+
+    @property
+    def bins_reached(self) -> int:
+        return 2 * self.reach
+
+    @property
+    def is_piecewise_linear(self) -> bool:
+        return not self.is_gaussian and not self.drop
+
+    def votes(self, values: Tensor, *tables: Any) -> tuple[Tensor, Tensor]:
+        (limits, knots, widths), layout = tables, columns(*self.axes, values.device)
+        values, (low, high) = wrapped(values, knots[:, :1], limits, self), limits.split(1, 1)
+        bounds = (low, high) if self.is_gaussian else _outermost(knots, layout)
+        lower, onward = _between(_confine(values, *bounds, layout.circular), knots, layout)
+        bins = _neighbors(lower, self.reach, self.axes, layout)
+        if self.is_gaussian:
+            endless, place = self.reach * layout.circular, lower.to(self.dtype)
+            room = place + (1 + endless), (layout.bins - 1 + endless) - place
+            if widths is None:
+                shares = _even_bell(onward, *room, sigma=self.sigma, reach=self.reach)
+            else:
+                shares = _bell(onward, *room, look_up(widths, bins), self.reach)
+        else:
+            shares = torch.stack([1 - onward, onward], 2)
+        if self.drop:
+            shares = shares * (((values >= low) & (values <= high)) | layout.circular)[:, :, None]
+        slots = bins if len(self.axes.bins) == 1 else layout.start[:, None].addcmul(bins, layout.stride[:, None])
+        return _joint(slots, shares, self.axes.group)
 
 
 class Soft(Binning):
-    """Each value is shared between the two centres around it or, given `widths` in bins, among all within `reach`."""
+    """Soft votes within `limits` `(C, 2)`, for bins with these `centers` and, if they differ, these `widths`."""
 
-    def __init__(
-        self,
-        axes: Axes,
-        limits: Tensor,
-        dtype: torch.dtype,
-        drop: bool,
-        centers: Tensor,
-        widths: Tensor | float | None,
-        reach: int,
-    ) -> None:
-        super().__init__(axes, limits, dtype, drop, 2 * reach)
-        self._widths, self._reach, self._has_kernel = widths, reach, widths is None and not drop
-        knots = _knots_of(centers.to(dtype), self.high - self.low, self.layout)
-        self._state = (knots, widths) if isinstance(widths, Tensor) else (knots,)
-
-    def _for_kernel(self, values: Tensor) -> tuple[Tensor, Rules]:
-        (knots,), layout = self._state, self.layout
-        numbers = torch.cat([layout.bins, layout.stride, layout.start, layout.circular], 1)
-        return self._wrapped(values, knots[:, :1]), Rules(tuple(range(self.axes.group)), numbers, knots=knots)
+    def __init__(self, scheme: SoftVotes, limits: Tensor, centers: Tensor, widths: Tensor | None) -> None:
+        limits, self._layout = limits.to(scheme.dtype), columns(*scheme.axes, limits.device)
+        self._period = limits[:, 1:] - limits[:, :1]
+        self._knots = _knots_of(centers.to(scheme.dtype), self._period, self._layout)
+        super().__init__(scheme, limits, self._knots, widths)
 
     def overshoot(self, values: Tensor, weights: Tensor | None) -> Tensor:
         """Sum how far values lie below and above the outermost centres, as shares of the range: `(B, 2 C)`."""
 
-        def of_piece(_: slice, values: Tensor, *others: Tensor) -> Tensor:
-            values, (first, last) = to_float(values, self.dtype), self._outermost(others[-1])
+        def of_piece(values: Tensor, weights: Tensor | None, knots: Tensor) -> Tensor:
+            values, (first, last) = to_float(values, self.dtype), _outermost(knots, self._layout)
             beyond = (first - values).relu(), (values - last).relu()
-            return torch.cat([(each if weights is None else each * others[0][:, None]).sum(2) for each in beyond], 1)
+            return torch.cat([(side if weights is None else side * weights[:, None]).sum(2) for side in beyond], 1)
 
         def of_images(*tensors: Tensor) -> Tensor:
-            return functools.reduce(torch.add, self._in_pieces(of_piece, tensors, self._state[:1], 1 << 16))
+            floats = 4 * values.shape[1]
+            return sum_over_samples(of_piece, *tensors, whole=[self._knots], floats=floats, min_length=1 << 16)
 
-        tensors = [values] if weights is None else [values, weights]
-        sums = map_chunks(of_images, *tensors, floats_each=4 * values.shape[1] * values.shape[2])
-        return sums * (~self.layout.circular / (self.high - self.low))[:, 0].repeat(2)
+        sums = map_chunks(of_images, values, weights, floats_each=4 * values.shape[1] * values.shape[2])
+        return sums * (~self._layout.circular / self._period)[:, 0].repeat(2)
 
-    def _outermost(self, knots: Tensor) -> tuple[Tensor, Tensor]:
-        return knots[:, :1], knots.gather(1, self.layout.bins - 1)
 
-    def _votes(self, values: Tensor, *state: Tensor) -> tuple[Tensor, Tensor]:
-        knots, layout = state[0], self.layout
-        values = self._wrapped(values, knots[:, :1])
-        low, high = self._outermost(knots) if self._widths is None else (self.low, self.high)
-        lower, onward = _between(_confine(values, low, high, layout.circular), knots, layout)
-        bins = _neighbors(lower, self._reach, self.axes, layout)
-        if self._widths is None:
-            shares = torch.stack([1 - onward, onward], 2)
-        else:
-            endless, place = self._reach * layout.circular, lower.to(self.dtype)
-            room = place + (1 + endless), (layout.bins - 1 + endless) - place
-            if isinstance(self._widths, Tensor):
-                shares = _bell(onward, *room, look_up(state[1], bins), self._reach)
-            else:
-                shares = _even_bell(onward, *room, sigma=self._widths, reach=self._reach)
-        if self.drop:
-            shares = shares * (((values >= self.low) & (values <= self.high)) | layout.circular)[:, :, None]
-        slots = bins if len(self.axes.bins) == 1 else layout.start[:, None].addcmul(bins, layout.stride[:, None])
-        return _joint(slots, shares, self.axes.group)
+def _outermost(knots: Tensor, layout: Columns) -> tuple[Tensor, Tensor]:
+    return knots[:, :1], knots.gather(1, layout.bins - 1)
 
 
 def _confine(values: Tensor, low: Tensor, high: Tensor, circular: Tensor) -> Tensor:
@@ -113,11 +122,7 @@ def _bell(onward: Tensor, below: Tensor, above: Tensor, widths: Tensor | float, 
     return torch.where(exists, -distances * distances, -torch.inf).softmax(2)
 
 
-@fused(
-    "b c n, b c n, b c n -> b c _ n",
-    nanoseconds=lambda onward, *_, reach, **__: 6 * reach * onward.numel(),
-    typical={"b": 3, "c": 5, "n": 30000},
-)
+@op("b c n, b c n, b c n -> b c _ n", typical={"b": 3, "c": 5, "n": 30000}, cost=15)
 def _even_bell(onward: Tensor, below: Tensor, above: Tensor, *, sigma: float, reach: int) -> Tensor:
     """Do what `_bell` does, where all bins have one width."""
     return _bell(onward, below, above, sigma, reach)

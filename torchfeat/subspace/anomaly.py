@@ -7,10 +7,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from torchfeat._runtime import constant, map_chunks
 from torchfeat.core.calibration import FOLDS, check_reject, limit_of
 from torchfeat.core.checks import check_bool, check_float, check_images
-from torchfeat.core.chunks import map_chunks
-from torchfeat.core.fusion import constant
 from torchfeat.core.layout import to_float
 from torchfeat.core.numerics import no_autocast
 from torchfeat.core.pipeline import Pipeline
@@ -138,7 +137,7 @@ class SubspaceAnomaly(Stage):
                 if any(out):
                     held.append(batch.x[is_held])
                 if not all(out):
-                    yield Batch(to_float(batch.x[~is_held], self.working_type(batch.x)), None, batch.repeats)
+                    yield Batch(to_float(batch.x[~is_held], self.working_type(batch.x)), None)
 
         model, training = Pipeline(self.features, self.subspace), shared(Stream(kept, once=stream.once), stream.ranks)
         fit_part(model, training)

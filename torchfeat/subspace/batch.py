@@ -10,9 +10,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from torchfeat._runtime import is_plain, map_chunks
 from torchfeat.core.checks import check_bool, check_int, check_tensor
-from torchfeat.core.chunks import map_chunks
-from torchfeat.core.fusion import is_transformed
 from torchfeat.core.layout import to_float
 from torchfeat.core.normalize import without_mean
 from torchfeat.core.numerics import no_autocast
@@ -103,7 +102,7 @@ def _leading(matrices: Tensor, count: int) -> tuple[Tensor, Tensor]:
     values, vectors = torch.linalg.eigh(fixed.nan_to_num(0, 0, 0))  # One bad set must not cost the others their result.
     values, vectors = values.flip(1), vectors.flip(2)
     rounding = ((16 + 2 * matrices.shape[1] ** 0.5) * torch.finfo(values.dtype).eps * values[:, :1]).clamp(min=_TINY)
-    if matrices.requires_grad or is_transformed(matrices):
+    if not is_plain(matrices):
         leading, axes = _perturbed(values, vectors, matrices - fixed, count, rounding)
     else:
         leading, axes = values[:, :count], vectors[..., :count]

@@ -9,8 +9,8 @@ import logging
 import torch
 from torch import Tensor
 
+from torchfeat._runtime import chunk_length
 from torchfeat.core.checks import check_float, check_int, check_seed
-from torchfeat.core.chunks import chunk_length
 from torchfeat.core.numerics import is_checkpoint, linear
 from torchfeat.core.statistics import sample
 from torchfeat.core.streams import Stream

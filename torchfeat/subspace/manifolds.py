@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from torchfeat.core.chunks import map_chunks
+from torchfeat._runtime import map_chunks
 from torchfeat.core.numerics import reduce_by, safe_sqrt
 
 _SEEDS_A_VIEW, _MOST_SEEDS, _STEPS = 4, 4096, 5

@@ -7,8 +7,8 @@ mean and the larger signed part of each principal axis.
 import torch
 from torch import Tensor
 
+from torchfeat._runtime import recomputed
 from torchfeat.core.checks import check_float, check_int, check_seed
-from torchfeat.core.fusion import recomputed
 from torchfeat.core.numerics import is_checkpoint, linear, no_autocast, unit_length
 from torchfeat.core.statistics import sample
 from torchfeat.core.streams import Stream

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch import Tensor
 
+from torchfeat._runtime import map_chunks
 from torchfeat.core.checks import check_float, check_tensor, check_vectors
-from torchfeat.core.chunks import map_chunks
 from torchfeat.core.classifier import Classifier
 from torchfeat.core.layout import to_float
 from torchfeat.core.numerics import no_autocast

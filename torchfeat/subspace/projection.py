@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from torch import Tensor
 
+from torchfeat._runtime import map_chunks
 from torchfeat.core.checks import check_features, check_int
-from torchfeat.core.chunks import map_chunks
 from torchfeat.core.layout import from_rows, to_float, to_rows
 from torchfeat.core.numerics import linear
 from torchfeat.core.stage import Stage

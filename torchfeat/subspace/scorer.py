@@ -76,7 +76,7 @@ class EigenspaceScorer(Stage):
 
     def _fit(self, stream: Stream) -> None:
         batches: list[Tensor] = []
-        for x, _, _ in stream:
+        for x, _ in stream:
             check_vectors(self, x, batches[0].shape[1] if batches else None)
             batches.append(self._prepared(x).clone())
         windows = torch.cat(batches)

@@ -16,7 +16,6 @@ from benchmarks.harness import duration, require, seconds
 from benchmarks.sweep.floors import floor
 from benchmarks.sweep.inputs import SIZES, data
 from benchmarks.sweep.stages import STAGES, Entry
-from torchfeat.core.fusion import expecting
 
 PASSES = {
     "forward": SIZES,
@@ -55,8 +54,8 @@ def measure(entry: Entry, name: str, size: str, device: torch.device) -> Cell | 
     if name == "network":
         return _in_network(entry, stage, x)
     call = _forward(entry, stage, x, compiled=name != "uncompiled")
-    with expecting(1e6):  # This is the path that the default mode settles on in a loop.
-        result = call()
+    with tf.fusion("on" if name == "forward" else "off"):  # This fills the cache for the default mode.
+        result = entry.call(stage, x)
     if peer is None:
         return Cell(_timed(call), *floor(lambda: entry.call(stage, x), x, backward=False))
     theirs = peer.forward(stage, x, training)
@@ -83,7 +82,7 @@ def _in_network(entry: Entry, stage: Any, x: torch.Tensor) -> Cell:
 
     torch.compiler.reset()
     compiled = torch.compile(network)
-    with expecting(1e6):
+    with tf.fusion("on"):
         got, expected = (tree_leaves(each(x))[0].float() for each in (compiled, network))
     if isinstance(stage, tf.KeypointSIFT | tf.KeypointPatches):  # Equally strong keypoints may come in any order.
         got, expected = got.sort(2).values, expected.sort(2).values
@@ -98,7 +97,7 @@ def _backward(entry: Entry, stage: Any, x: torch.Tensor) -> Cell | None:
         results = entry.call(stage, leaf) if isinstance(stage, tf.HistogramLoss) else stage(leaf)
         return [each for each in tree_leaves(results) if each.requires_grad]
 
-    with expecting(1e6):
+    with tf.fusion("on"):
         if not (directions := [torch.randn_like(each) for each in outputs()]):
             return None
         torch.autograd.grad(outputs(), leaf, directions)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, ParamSpec
 import jinja2
 import torch
 
-from torchfeat.core.fusion import fusion
+from torchfeat._runtime.policy import fusion
 from torchfeat.experiments import launch, timing
 from torchfeat.experiments.metrics import worded
 from torchfeat.experiments.report.pictures import Picture

@@ -2,31 +2,68 @@
 
 import functools
 import math
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
 
+from torchfeat._runtime import private
+
 P = ParamSpec("P")
 T = TypeVar("T")
 
 
-def is_transformed(*tensors: Tensor) -> bool:
-    """Tell whether an outer compiler, transform or tensor subclass needs to see each torch operation."""
+class _State(threading.local):
+    is_tracing = False
+
+
+_state = _State()
+
+
+@contextmanager
+def tracing() -> Iterator[None]:
+    """Mark the code inside as traced by the runtime itself."""
+    outer, _state.is_tracing = _state.is_tracing, True
+    try:
+        yield
+    finally:
+        _state.is_tracing = outer
+
+
+def is_traced() -> bool:
+    """Tell whether a compiler or an exporter is recording this call as a graph."""
+    return torch.compiler.is_compiling() or _state.is_tracing
+
+
+def is_transformed(*tensors: Tensor | None) -> bool:
+    """Tell whether a compiler, a transform or a tensor subclass needs to see each torch operation."""
     return (
-        torch.compiler.is_compiling()
+        is_traced()
         or torch.jit.is_tracing()
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._len_torch_dispatch_stack() > 0
-        or torch.autograd.forward_ad._current_level >= 0
-        or any(type(tensor) not in (Tensor, torch.nn.Parameter) for tensor in tensors)
+        or private.is_intercepted()
+        or not _ORDINARY.issuperset(map(type, tensors))
     )
+
+
+_ORDINARY = frozenset({Tensor, torch.nn.Parameter, type(None)})
+
+
+def needs_gradient(*tensors: Tensor | None) -> bool:
+    """Tell whether a call on these tensors has to be differentiable."""
+    return torch.is_grad_enabled() and any([tensor is not None and tensor.requires_grad for tensor in tensors])  # noqa: C419
+
+
+def is_plain(*tensors: Tensor | None) -> bool:
+    """Tell whether only the values of a call on these tensors matter, so that it may write in place and branch."""
+    return not is_transformed(*tensors) and not needs_gradient(*tensors)
 
 
 def constant(build: Callable[P, T]) -> Callable[P, T]:
     """Cache the tensors that `build` makes from sizes, a type and a device. A tracer sees them built anew."""
-    cached = functools.lru_cache(1024)(torch.inference_mode(False)(build))
+    cached = functools.lru_cache(4096)(torch.inference_mode(False)(build))
 
     @functools.wraps(build)
     def lookup(*args: Any, **options: Any) -> T:
@@ -65,7 +102,7 @@ def backward_by(adjoint: Callable[..., Any]) -> Callable[[Callable[P, T]], Calla
 
         @functools.wraps(function)
         def call(*arguments: Any, **options: Any) -> T:
-            if torch.compiler.is_compiling() and torch.is_grad_enabled() and arguments[0].requires_grad:
+            if is_traced() and torch.is_grad_enabled() and arguments[0].requires_grad:
                 return Differentiated.apply(*arguments)
             return function(*arguments, **options)
 
@@ -80,7 +117,7 @@ def materialize(x: Tensor) -> Tensor:
 
     This ends one fused loop. Without it the compiler may repeat the steps before for each element that reads `x`.
     """
-    return _stored(x) if torch.compiler.is_compiling() else x.contiguous()
+    return _stored(x) if is_traced() else x.contiguous()
 
 
 def _store(x: Tensor, *_: Tensor) -> Tensor:

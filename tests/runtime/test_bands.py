@@ -3,7 +3,7 @@ import torch
 from torch.testing import assert_close
 
 import torchfeat as tf
-from torchfeat.core import bands, chunks
+from torchfeat._runtime import splitting
 
 STAGES = [
     tf.Grayscale(),
@@ -28,15 +28,15 @@ STAGES = [
 def test_bands_give_what_the_whole_image_does(stage, height, monkeypatch):
     images = torch.randint(256, (2, height, 17, 3), dtype=torch.uint8).permute(0, 3, 1, 2)
     expected = stage(images)
-    monkeypatch.setattr(chunks, "_FLOATS_A_CORE", 1)
-    monkeypatch.setattr(bands, "_ROWS_A_SHARED_ROW", 1)
+    monkeypatch.setattr(splitting, "_FLOATS_PER_CORE", 1)
+    monkeypatch.setattr(splitting, "_ROWS_PER_SHARED_ROW", 1)
     assert_close(stage(images), expected)
 
 
 def test_no_band_is_near_the_size_of_a_large_image():
     heights = []
-    bands.map_bands(
-        lambda part: heights.append(part.shape[2]) or part, torch.zeros(1, 1, 3000, 2000), floats_a_pixel=400
+    splitting.map_bands(
+        lambda part: heights.append(part.shape[2]) or part, torch.zeros(1, 1, 3000, 2000), floats_per_pixel=400
     )
     assert sum(heights) == 3000
     assert max(heights) <= 12 * torch.get_num_threads()

@@ -1,0 +1,93 @@
+"""The script that looks after one build: `python supervisor.py FOLDER FAILURE_LOG RECIPE awaited|background`.
+
+It keeps other processes from building the same, limits the builds that run in the background, and leaves neither
+processes nor files behind. It stops the build when its standard input closes, which happens however its parent dies,
+unless the parent has first written `FINISH`. It imports nothing heavy, since many may be waiting for their turn.
+"""
+
+import itertools
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+FINISH = b"finish"
+
+_TIMEOUT_SECONDS = 3600
+_BACKGROUND_BUILDS = 2
+_BACKGROUND_NICENESS = 5
+"""A lower priority would starve the build beside torch's threads, which spin on every core."""
+
+
+def main(folder: Path, failure_log: Path, recipe: str, is_awaited: bool) -> None:
+    """Build a recipe, unless another process does."""
+    from filelock import FileLock, Timeout
+
+    stopped = threading.Event()
+    signal.signal(signal.SIGTERM, lambda *_: stopped.set())
+    threading.Thread(target=lambda: os.read(0, len(FINISH)) == FINISH or stopped.set(), daemon=True).start()
+    locks = folder.parent / "locks"
+    locks.mkdir(exist_ok=True)
+    with ExitStack() as held:
+
+        def acquire(*names: str, is_patient: bool = True) -> bool:
+            for name in itertools.cycle(names):
+                with suppress(Timeout):
+                    held.enter_context(FileLock(locks / name).acquire(blocking=False))
+                    return True
+                if not is_patient or stopped.wait(0.05):
+                    break
+            return False
+
+        if not is_awaited:
+            slots = [f"background-{number}" for number in range(_BACKGROUND_BUILDS)]
+            if not (acquire(f"{folder.name}-queued", is_patient=False) and acquire(*slots)):
+                return
+            if hasattr(os, "nice"):
+                os.nice(_BACKGROUND_NICENESS)
+        began = time.time()
+        if not acquire(folder.name) or folder.exists():
+            return
+        has_just_failed = failure_log.exists() and failure_log.stat().st_mtime >= began
+        if not has_just_failed:
+            _build(folder, failure_log, recipe, stopped)
+
+
+def _build(folder: Path, failure_log: Path, recipe: str, stopped: threading.Event) -> None:
+    scratch = folder.with_name(f"{folder.name}-building")
+    shutil.rmtree(scratch, ignore_errors=True)  # What a power cut has left.
+    scratch.mkdir()
+    temporary = dict.fromkeys(("TMPDIR", "TORCHINDUCTOR_CACHE_DIR"), str(scratch))
+    command = [sys.executable, "-P", "-m", "torchfeat._runtime.build", recipe, folder.name, str(scratch)]
+    try:
+        with (scratch / "log").open("wb") as output:
+            worker = subprocess.Popen(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                env=os.environ | temporary,
+                process_group=0 if os.name == "posix" else None,
+            )
+        deadline = time.monotonic() + _TIMEOUT_SECONDS
+        while worker.poll() is None and not stopped.wait(0.02) and time.monotonic() < deadline:
+            pass
+        has_failed = not stopped.is_set() and worker.returncode != 0
+        with suppress(ProcessLookupError):
+            os.killpg(worker.pid, signal.SIGKILL) if os.name == "posix" else worker.kill()
+        worker.wait()
+        if has_failed:
+            failure_log.parent.mkdir(exist_ok=True)
+            (scratch / "log").replace(failure_log)
+            failure_log.touch()
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3], sys.argv[4] == "awaited")
