@@ -25,7 +25,8 @@ _NEED_ANNOTATIONS = ("detector", "eigenspace_detector", "parametric_eigenspace",
 
 
 _PEERS = "VLFeat, faiss, scikit-learn"
-_PIPELINES = {"the peers' pipeline": ["experiment=scene15_pyramid"], "the default pipeline": []}
+_PIPELINES = {"hard words": (["experiment=scene15_pyramid"], []), "the default pipeline": ([], ["soft"])}
+"""The arguments with which the program, and the peers, do the same work."""
 _PHOTOGRAPHS = ("astronaut.png", "chelsea.png", "coffee.png", "ihc.png", "motorcycle_left.png", "rocket.jpg")
 
 
@@ -54,8 +55,8 @@ def mixed_sizes(device: torch.device) -> Iterator[Row]:
 
 def cold(device: torch.device) -> Iterator[Row]:
     root = data_set("scene15")
-    peers = statistics.median_low(_peers(root) for _ in range(3))
-    for name, settings in _PIPELINES.items():
+    for name, (settings, options) in _PIPELINES.items():
+        peers = statistics.median_low(_peers(root, *options) for _ in range(3))
         with tempfile.TemporaryDirectory() as folder:
             run = _run(*_program(root, Path(folder, "run"), device), *settings, TORCHFEAT_CACHE=f"{folder}/cache")
         require("Waiting while" in run.log, "a line that says what the run waits for")
@@ -82,16 +83,13 @@ def cold_loop(device: torch.device) -> Iterator[Row]:
 
 
 def _against_peers(work: str, root: Path, output: Path, device: torch.device, min_accuracy: float = 0) -> Iterator[Row]:
-    """Race the peers' pipeline and the default one, which does more, as whole processes on a warm cache."""
-    commands = [
-        [*_program(root, output / str(len(settings)), device), *settings] for name, settings in _PIPELINES.items()
-    ]
-    for command in commands:
+    """Race each pipeline as a whole process, on a warm cache."""
+    for name, (settings, options) in _PIPELINES.items():
+        command = [*_program(root, output / "run", device), *settings]
         _run(*command)  # Fills the cache.
-    rounds = [[*(_run(*command) for command in commands), _peers(root)] for _ in range(5)]
-    *runs, theirs = (statistics.median_low(rival) for rival in zip(*rounds, strict=True))
-    for (name, settings), mine in zip(_PIPELINES.items(), runs, strict=True):
-        accuracy = json.loads((output / str(len(settings)) / "metrics.json").read_text())["accuracy"]
+        rounds = [(_run(*command), _peers(root, *options)) for _ in range(5)]
+        mine, theirs = (statistics.median_low(rival) for rival in zip(*rounds, strict=True))
+        accuracy = json.loads((output / "run" / "metrics.json").read_text())["accuracy"]
         require(accuracy >= max(float(theirs.output) - 0.01, min_accuracy), "the peers' accuracy")
         remark = (
             f"accuracy {accuracy:.1%} against {float(theirs.output):.1%}; "
@@ -104,9 +102,9 @@ def _program(root: Path, output: Path, device: torch.device) -> list[str]:
     return ["-m", "torchfeat", f"data.root={root}", f"output={output}", f"device={device}"]
 
 
-def _peers(root: Path) -> _Run:
+def _peers(root: Path, *options: str) -> _Run:
     vlfeat.library()
-    return _run("-m", "benchmarks.scene15_peers", str(root))
+    return _run("-m", "benchmarks.scene15_peers", str(root), *options)
 
 
 def _mixed_folder(root: Path, order: str) -> Path:

@@ -1,6 +1,7 @@
 """Scene-15 from files to accuracy with VLFeat, faiss and scikit-learn: `python -m benchmarks.scene15_peers ROOT`.
 
-Every step runs on all cores, and each image is decoded and described once.
+With `soft` after the folder it does the work of torchfeat's default pipeline: PCA to 64 dimensions, and each descriptor
+shared among its five nearest words. Every step runs on all cores, and each image is decoded and described once.
 """
 
 import os
@@ -16,7 +17,7 @@ from sklearn.svm import SVC
 
 from benchmarks import vlfeat
 
-WORDS, LEVELS = 200, {1: 0.25, 2: 0.25, 4: 0.5}
+WORDS, COMPONENTS, NEIGHBORS, LEVELS = 200, 64, 5, {1: 0.25, 2: 0.25, 4: 0.5}
 
 
 def describe(path: Path) -> np.ndarray:
@@ -25,12 +26,13 @@ def describe(path: Path) -> np.ndarray:
         return vlfeat.dense_sift(np.asarray(image.convert("L"), np.float32) / 255, bin_size=4, step=8)
 
 
-def pyramid(words: np.ndarray) -> np.ndarray:
-    levels = []
+def pyramid(words: np.ndarray, shares: np.ndarray | None) -> np.ndarray:
+    """Pool the words `(H, W, k)` of an image, with their flattened shares."""
+    levels, (height, width, _) = [], words.shape
     for cells, weight in LEVELS.items():
-        down, across = ((2 * np.arange(size) + 1) * cells // (2 * size) for size in words.shape)
-        slots = (down[:, None] * cells + across) * WORDS + words
-        levels.append(np.bincount(slots.ravel(), minlength=cells * cells * WORDS) * (weight / words.size))
+        down, across = ((2 * np.arange(size) + 1) * cells // (2 * size) for size in (height, width))
+        slots = (down[:, None] * cells + across)[..., None] * WORDS + words
+        levels.append(np.bincount(slots.ravel(), shares, cells * cells * WORDS) * (weight / (height * width)))
     return np.concatenate(levels).astype(np.float32)
 
 
@@ -38,19 +40,31 @@ def intersection(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return 1 - faiss.pairwise_distances(a, b, metric=faiss.METRIC_L1) / 2
 
 
-def main(root: Path) -> None:
+def main(root: Path, is_soft: bool) -> None:
     train, test = (sorted(root.glob(f"{part}/*/*.jpg")) for part in ("train", "test"))
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         maps = list(pool.map(describe, train))
         random = np.random.default_rng(0)
         sample = np.concatenate([random.choice(each.reshape(-1, 128), 35, replace=False) for each in maps])
-        kmeans = faiss.Kmeans(128, WORDS, niter=20)
+        if is_soft:
+            pca = faiss.PCAMatrix(128, COMPONENTS)
+            pca.train(sample)
+            sample = pca.apply(sample)
+        kmeans = faiss.Kmeans(sample.shape[1], WORDS, niter=20)
         kmeans.train(sample)
+        sharpness = 2 / np.median(kmeans.index.search(kmeans.centroids, 2)[0][:, 1])
 
         def encode(maps: list[np.ndarray]) -> list[np.ndarray]:
-            words = kmeans.index.search(np.concatenate([each.reshape(-1, 128) for each in maps]), 1)[1]
-            parts = np.split(words, np.cumsum([each.size // 128 for each in maps[:-1]]))
-            return [pyramid(part.reshape(each.shape[:2])) for part, each in zip(parts, maps, strict=True)]
+            rows = np.concatenate([each.reshape(-1, 128) for each in maps])
+            ends, shares = np.cumsum([each.size // 128 for each in maps[:-1]]), [None] * len(maps)
+            distances, words = (
+                kmeans.index.search(pca.apply(rows), NEIGHBORS) if is_soft else kmeans.index.search(rows, 1)
+            )
+            if is_soft:
+                nearness = np.exp(sharpness * (distances[:, :1] - distances))
+                shares = np.split((nearness / nearness.sum(1, keepdims=True)).ravel(), ends * NEIGHBORS)
+            parts = zip(np.split(words, ends), shares, maps, strict=True)
+            return [pyramid(part.reshape(*each.shape[:2], -1), share) for part, share, each in parts]
 
         known = np.concatenate([encode(maps[start : start + 32]) for start in range(0, len(train), 32)])
         groups = (list(pool.map(describe, test[start : start + 256])) for start in range(0, len(test), 256))
@@ -60,4 +74,4 @@ def main(root: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(Path(sys.argv[1]), sys.argv[2:] == ["soft"])

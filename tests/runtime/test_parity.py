@@ -80,6 +80,7 @@ def all_calls():
         for case in CASES.values():
             case.fitted()(case.inputs())
         tf.PCA(40).fit(torch.rand(3000, 64))(torch.rand(3000, 64))
+        tf.PCA(3).fit(torch.rand(301, 7))(torch.rand(301, 7))
         tf.Resize(30)(torch.rand(1, 3, 300, 300))
         tf.GaussianDerivatives()(torch.rand(IMAGES[0]))
 

@@ -97,9 +97,14 @@ class Specialization(NamedTuple):
         return fingerprint(repr(self), _launcher(self), numba.__version__, target, runtime_sources("kernels"))
 
     def build(self, folder: Path) -> None:
+        from numba.core.environment import Environment
         from numba.core.serialize import dumps
 
-        (folder / _CODE).write_bytes(dumps(_compile(self)._reduce()))
+        def is_needed(part: Any) -> bool:
+            # The environments of called functions serve only Python objects, and loading them imports much of SciPy.
+            return not (isinstance(part, tuple | list) and part and isinstance(part[0], Environment))
+
+        (folder / _CODE).write_bytes(dumps([part if is_needed(part) else () for part in _compile(self)._reduce()]))
 
     def load(self, folder: Path | None) -> Callable[..., None]:
         from numba.core.compiler import CompileResult

@@ -178,22 +178,28 @@ class Operation:
         chosen: tuple[int, ...],
         plain: Callable[[], Sequence[Tensor]],
     ) -> Sequence[Tensor]:
-        if policy.current_mode() == "off" or not all(tensor.numel() for tensor in tensors):
+        if policy.current_mode() == "off" or 0 in [tensor.numel() for tensor in tensors]:
             return plain()
-        variant, work = self._variant(tensors, options, chosen), self._work(tensors, bool(chosen))
+        kinds = [(tensor.dtype, tensor.shape) for tensor in tensors]
+        variant = self._variant(tuple(options.items()), chosen, tensors[0].device, *kinds)
+        work = self._work(tensors, bool(chosen))
         if tensors[0].is_cpu:
             need = policy.need_of(variant, work, LARGE_FOR_COMPILER)
         else:  # This code is built in the process, so a plain call too waits for it once its work adds up.
             need = policy.need_in_process(variant, max(work / _GPU_SPEEDUP, _GPU_CALL), LARGE_FOR_COMPILER)
         return _attempt(need, lambda: variant.run(tensors), plain)
 
-    def _variant(self, tensors: Sequence[Tensor], options: Options, chosen: tuple[int, ...]) -> Variant:
-        shapes = [
-            tuple([size if axis == "_" else axis for axis, size in zip(axes, tensor.shape, strict=True)])
-            for axes, tensor in zip(self.axes, tensors, strict=False)
-        ]
-        names, dtypes = (self.definition.__module__, self.definition.__name__), [tensor.dtype for tensor in tensors]
-        return Variant(*names, tuple(sorted(options.items())), tensors[0].device, tuple(dtypes), tuple(shapes), chosen)
+    @functools.lru_cache(4096)  # noqa: B019 - Operations live as long as the process.
+    def _variant(self, options: tuple[Any, ...], chosen: tuple[int, ...], device: torch.device, *kinds: Any) -> Variant:
+        dtypes, sizes = zip(*kinds, strict=True)
+        shapes = tuple(
+            tuple(size if axis == "_" else axis for axis, size in zip(axes, shape, strict=True))
+            for axes, shape in zip(self.axes, sizes, strict=False)
+        )
+        definition = self.definition
+        return Variant(
+            definition.__module__, definition.__name__, tuple(sorted(options)), device, dtypes, shapes, chosen
+        )
 
 
 def _covers(kernel: Kernel, tensors: Sequence[Any], options: Options) -> bool:

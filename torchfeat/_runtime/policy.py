@@ -72,7 +72,8 @@ _block_mode: ContextVar[str | None] = ContextVar("block_mode", default=None)
 
 def current_mode() -> str:
     """Return the mode that holds for this thread."""
-    return _block_mode.get() or next((setting.mode for setting in _process_settings[-1:]), _default_mode)
+    latest = _process_settings[-1:]  # A copy, since another thread may be entering a block.
+    return _block_mode.get() or (latest[0].mode if latest else _default_mode)
 
 
 class _Pass:

@@ -52,15 +52,15 @@ def map_chunks(function: Callable[..., Tensor], *tensors: Any, floats_each: int)
         return function(*tensors)
     pieces = iter(pieces)
     first = function(*(piece := next(pieces)))
-    results = (function(*piece) for piece in pieces)
     if not is_plain(first):
-        return torch.cat([first, *results])
-    # Copying each piece out as it comes lets the next one reuse its memory, which is in cache.
+        return torch.cat([first, *(function(*piece) for piece in pieces)])
+    # Each result is copied out and freed before the next is made, which then gets the same memory, in the same caches.
     joined = empty((len(first) * len(tensors[0]) // len(piece[0]), *first.shape[1:]), first)
     places = iter(joined.split(len(first)))
     next(places).copy_(first)
-    for place, result in zip(places, results, strict=True):
-        place.copy_(result)
+    del first
+    for place, piece in zip(places, pieces, strict=True):
+        place.copy_(function(*piece))
     return joined
 
 

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 import torch.distributed as dist
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
 
 T = TypeVar("T")
 
@@ -30,6 +29,18 @@ class _Parcel:
 
     def open(self) -> Tensor:
         return self.values if self.is_cpu else self.values.to(torch.accelerator.current_accelerator())
+
+
+def _mapped(kind: type, function: Callable[[Any], Any], value: Any) -> Any:
+    """Apply a function to each instance of `kind` in nested tuples, lists and dictionaries."""
+    if isinstance(value, kind):
+        return function(value)
+    if isinstance(value, dict):
+        return {key: _mapped(kind, function, item) for key, item in value.items()}
+    if isinstance(value, tuple | list):
+        items = [_mapped(kind, function, item) for item in value]
+        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
+    return value
 
 
 class Ranks:
@@ -55,7 +66,7 @@ class Ranks:
         if self.size == 1:
             return [work()]
         try:
-            result = tree_map_only(Tensor, _Parcel, work())
+            result = _mapped(Tensor, _Parcel, work())
         except Exception as error:
             kind = next(
                 kind for kind in (ValueError, TypeError, OSError, RuntimeError, Exception) if isinstance(error, kind)
@@ -66,7 +77,7 @@ class Ranks:
         for each in results:
             if isinstance(each, _Failure):
                 raise each.kind(each.message)
-        return tree_map_only(_Parcel, _Parcel.open, results)
+        return _mapped(_Parcel, _Parcel.open, results)
 
     def each(self, work: Callable[[], T]) -> T:
         """Do `work` on every rank, and return this rank's result. A failure on any is raised on all."""

@@ -46,9 +46,13 @@ class ImageOnDisk(NamedTuple):
     path: Path
     is_shrunk: bool = False
     """Whether `size` is less than the file's."""
+    is_plain_jpeg: bool = False
+    """Whether it is a whole grey or RGB JPEG that needs no rotation, so that its header need not be parsed again."""
 
     def read(self, color: str) -> Tensor:
         """Return the pixels `(C, H, W)`, as `uint8` or, if they are deeper, in floating point."""
+        if self.is_plain_jpeg and not self.is_shrunk:
+            return _decode_plain_jpeg(self.path, color)
         return _decode(self.path, color, self.size if self.is_shrunk else None)
 
 
@@ -78,11 +82,33 @@ def inspect_image(path: Path, name: str) -> ImageOnDisk:
         assert image.fp
         width, height = image.size
         image.fp.seek(-8, os.SEEK_END)
-        if not image.fp.read().endswith(_ENDINGS.get(str(image.format), ())):
+        if not (is_whole := image.fp.read().endswith(_ENDINGS.get(str(image.format), ()))):
             image.load()
             width, height = image.size
         is_turned = "exif" in image.info and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-        return ImageOnDisk(name, (width, height) if is_turned else (height, width), path)
+        is_plain_jpeg = is_whole and image.format == "JPEG" and image.mode in ("L", "RGB") and _is_upright(image)
+        return ImageOnDisk(name, (width, height) if is_turned else (height, width), path, is_plain_jpeg=is_plain_jpeg)
+
+
+def _is_upright(image: Image.Image) -> bool:
+    return not image.info.keys() & {"exif", "xmp"} or image.getexif().get(ExifTags.Base.Orientation, 1) == 1
+
+
+def _decode_plain_jpeg(path: Path, color: str) -> Tensor:
+    """Decode with libjpeg-turbo, as Pillow does, but in one call that leaves Python's lock to the other threads."""
+    from imagecodecs import Jpeg8Error, jpeg8_decode
+
+    try:
+        if not (content := path.read_bytes()).endswith(_ENDINGS["JPEG"]):
+            raise EOFError("it has been cut short")
+        pixels = jpeg8_decode(content, outcolorspace="GRAYSCALE" if color == "gray" else "RGB")
+    except (EOFError, Jpeg8Error, OSError, ValueError) as error:
+        raise _unreadable(path, error) from error
+    return torch.from_numpy(pixels[None] if color == "gray" else np.ascontiguousarray(pixels.transpose(2, 0, 1)))
+
+
+def _unreadable(path: Path, error: Exception) -> UnreadableImageError:
+    return UnreadableImageError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}")
 
 
 @contextmanager
@@ -103,7 +129,7 @@ def _opened(path: Path) -> Iterator[ImageFile.ImageFile]:
     except Image.DecompressionBombError:
         raise UnreadableImageError(f"cannot read {path}: {too_large}") from None
     except (EOFError, OSError, SyntaxError, TypeError, ValueError) as error:
-        raise UnreadableImageError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
+        raise _unreadable(path, error) from error
 
 
 def _decode(path: Path, color: str, size: tuple[int, int] | None = None) -> Tensor:

@@ -7,11 +7,11 @@ L2-Hys is L2, a cut-off, and L2 again (Dalal and Triggs 2005). OpenCV's L2-Hys d
 import math
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from torchfeat._runtime import materialize, op
 from torchfeat.core.numerics import safe_sqrt, signed_power
+from torchfeat.filters.borders import framed
 
 NORMS = ("l1", "l1-sqrt", "l2", "l2-hys", "opencv", "felzenszwalb")
 
@@ -40,7 +40,7 @@ def felzenszwalb_features(cells: Tensor, *, epsilon: float, clip: float) -> Tens
     """
     half, height, width = cells.shape[1] // 2, *cells.shape[2:]
     unsigned = cells[:, :half] + cells[:, half:]
-    energy = materialize(F.pad((unsigned * unsigned).sum(1, keepdim=True), (1, 1, 1, 1), "replicate"))
+    energy = framed((unsigned * unsigned).sum(1, keepdim=True), 1, "replicate")
     pairs = energy.narrow(3, 0, width + 1) + energy.narrow(3, 1, width + 1)
     gains = materialize((pairs.narrow(2, 0, height + 1) + pairs.narrow(2, 1, height + 1) + epsilon**2).rsqrt())
     around = [gains[:, :, y : y + height, x : x + width] for y in (0, 1) for x in (0, 1)]

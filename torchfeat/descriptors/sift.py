@@ -87,8 +87,7 @@ class DenseSIFT(Stage):
         maps = []
         for bin_size in self._scales:
             geometry = (bin_size, self.step, self._span)
-            down = _tables(images.shape[2], *geometry, unit, images.device)
-            across = _tables(images.shape[3], *geometry, 1.0, images.device)
+            down, across = [_tables(size, *geometry, math.sqrt(unit), images.device) for size in images.shape[2:]]
             maps.append(_dense_sift(pixels, *down, *across, geometry=geometry, root=self.root, damping=self.damping))
         return (torch.stack(maps, 1) if isinstance(self.bin_size, tuple) else maps[0]).to(self.result_type(images))
 
@@ -104,6 +103,7 @@ def _tables(size: int, bin_size: int, step: int, span: int, gain: float, device:
     origin, spacing = _cell_grid(bin_size, step, span)
     stride, dilation, count = step // spacing, bin_size // spacing, (size - 1 - span) // step + 1
     cells = (count - 1) * stride + (_BINS - 1) * dilation + 1
+    cells += cells % 2  # They are pooled in pairs.
     centers = torch.arange(_BINS, dtype=torch.float32, device=device) - (_BINS - 1) / 2
     pixels = centers[:, None] + torch.arange(1 - bin_size, bin_size, dtype=torch.float32, device=device) / bin_size
     window = torch.exp(-((pixels / 2) ** 2) / 2).mean(1) * (gain / bin_size**2)
@@ -125,9 +125,11 @@ def _dense_sift(images: Tensor, *tables: Tensor, geometry: tuple[int, int, int],
     pooling, cutting = (origin - bin_size + 1, spacing), (step // spacing, bin_size // spacing)
     gray = to_gray(images)[:, 0]
     magnitude, turns = map(materialize, polar(*differences(gray, inside=0.5, border=1.0)))
-    # Rows are pooled in vectors along the width, and columns in vectors of directions.
+    # Rows are pooled in vectors along the width, and columns in vectors of the 16 directions of two rows of cells.
     rows = materialize(pool(orientation_votes(magnitude, turns, _DIRECTIONS), down[0], down[1], 1, *pooling))
-    cells = materialize(pool(materialize(rows.transpose(2, 3)), across[0], across[1], 2, *pooling))
+    pairs = materialize(rows.unflatten(1, (-1, 2)).flatten(2, 3).mT)
+    cells = materialize(pool(pairs, across[0], across[1], 2, *pooling))
+    cells = cells.unflatten(3, (2, _DIRECTIONS)).transpose(2, 3).flatten(1, 2)
     bins = windows(windows(cells, down[2], down[3], down[4], 1, *cutting), across[2], across[3], across[4], 3, *cutting)
     return _normalize(materialize(bins.transpose(2, 3)).flatten(3), root, damping)
 

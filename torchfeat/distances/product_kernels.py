@@ -7,6 +7,7 @@ Both kinds work on 32-bit elements: one float32, or four bytes whose products ar
 from typing import Any
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
@@ -20,6 +21,14 @@ HAS_BYTE_PRODUCTS = ("+avx512vnni" if _LANES == 16 else "+avxvnni") in _FEATURES
 
 TILE_ROWS, TILE_COLUMNS = 8 if _LANES == 16 else 6, 2 * _LANES
 """The sums of a tile fill half of the registers of AVX-512, or three quarters of those of AVX2 or of Arm."""
+
+
+@numba.njit(no_cpython_wrapper=True)
+def aligned_zeros(rows: int, columns: int) -> np.ndarray:
+    """Return int32 zeros that begin on a cache line, so that no vector of them spans two."""
+    memory = np.zeros(rows * columns + 16, np.int32)
+    skipped = -np.int64(memory.ctypes.data) % 64 // 4
+    return memory[skipped : skipped + rows * columns].reshape(rows, columns)
 
 
 @intrinsic
@@ -39,6 +48,27 @@ def multiply_bytes(_: Any, rows: Any, first: Any, panels: Any, column: Any, out:
     Without `HAS_BYTE_PRODUCTS` it compiles, but must not be called.
     """
     return numba.void(rows, numba.int64, panels, numba.int64, out), _generator(is_float=not HAS_BYTE_PRODUCTS)
+
+
+@intrinsic
+def _prefetch_line(_: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        number, pointer = ir.IntType(32), builder.inttoptr(arguments[0], cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [pointer.type, number, number, number])
+        for_reading, into_level_two, of_data = number(0), number(2), number(1)
+        instruction = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(instruction, [pointer, for_reading, into_level_two, of_data])
+
+    return numba.void(numba.int64), generate
+
+
+@numba.njit(forceinline=True, no_cpython_wrapper=True, error_model="numpy")
+def prefetch(rows: np.ndarray, first: int, count: int, column: int, columns: int) -> None:
+    """Ask for one panel's share of `count` rows, which need not exist, so that they arrive during the products."""
+    lines = -(-count * rows.strides[0] * TILE_COLUMNS // (64 * max(columns, TILE_COLUMNS)))
+    start = np.int64(rows.ctypes.data) + first * rows.strides[0] + 64 * lines * (column // TILE_COLUMNS)
+    for line in range(lines):
+        _prefetch_line(start + 64 * line)
 
 
 def _generator(*, is_float: bool) -> Any:

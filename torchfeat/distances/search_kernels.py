@@ -22,8 +22,10 @@ from torchfeat.distances.product_kernels import (
     HAS_BYTE_PRODUCTS,
     TILE_COLUMNS,
     TILE_ROWS,
+    aligned_zeros,
     multiply_bytes,
     multiply_floats,
+    prefetch,
 )
 
 _BLOCK = 1024
@@ -108,15 +110,16 @@ def _screen(queries: np.ndarray, block: np.ndarray, first: int, nearest: np.ndar
     """
     group, features, k = _TILES * TILE_ROWS, block.shape[1], nearest.shape[1]
     steps, width = -(-features // 4) if is_bytes else features, -(-len(block) // _KEYS_PER_STEP) * _KEYS_PER_STEP
-    origin, codes, rows = _mean(block), _zeros(group, steps), _zeros(4, group).view(float32)
+    origin, codes, rows = _mean(block), aligned_zeros(group, steps), aligned_zeros(4, group).view(float32)
     panels, words = _pack(block, origin, codes, width, is_bytes)
-    keys, octets, offered = _zeros(group, width).view(uint32), codes.view(np.int8), 0
+    keys, octets, offered = aligned_zeros(group, width).view(uint32), codes.view(np.int8), 0
     upcoming, waiting = np.empty(group, uint32), np.empty(group + 1, uint64)
     for start in range(0, len(queries), group):
         count = min(group, len(queries) - start)
         for row in range(uint64(count)):
             _encode(queries, uint64(start) + row, origin, codes, octets, row, rows, row, is_bytes, int32(128))
         for column in range(0, len(block), TILE_COLUMNS):
+            prefetch(queries, start + group, group, column, len(block))
             for tile in range(0, count, TILE_ROWS):
                 if is_bytes:
                     multiply_bytes(codes, tile, panels, column, keys)
@@ -157,19 +160,14 @@ def _mean(block: np.ndarray) -> np.ndarray:
     return total
 
 
-@numba.njit(no_cpython_wrapper=True)
-def _zeros(rows: int, columns: int) -> np.ndarray:
-    """Return int32 zeros that begin on a cache line, so that no vector of them spans two."""
-    memory = np.zeros(rows * columns + 16, int32)
-    skipped = -np.int64(memory.ctypes.data) % 64 // 4
-    return memory[skipped : skipped + rows * columns].reshape(rows, columns)
-
-
 @numba.njit(**_INLINED)
 def _pack(block: np.ndarray, origin: np.ndarray, codes: np.ndarray, width: int, is_bytes: bool) -> Any:
     """Return the references as panels for the product, and their table. Places beyond the last are far away."""
     steps, octets = codes.shape[1], codes.view(np.int8)
-    panels, words = _zeros(width // TILE_COLUMNS * (steps + 1), TILE_COLUMNS), _zeros(4, width).view(float32)
+    panels, words = (
+        aligned_zeros(width // TILE_COLUMNS * (steps + 1), TILE_COLUMNS),
+        aligned_zeros(4, width).view(float32),
+    )
     for index in range(len(block), width):
         words[_SQUARE, index] = np.inf
     for index in range(len(block)):

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 
+import torch
 from torch import Tensor
 
-from torchfeat._runtime import map_chunks
+from torchfeat._runtime import Kernel, map_chunks, op
 from torchfeat.core.checks import check_features, check_int
 from torchfeat.core.layout import from_rows, to_float, to_rows
 from torchfeat.core.numerics import linear
@@ -29,7 +30,9 @@ class Subspace(Stage):
 
     def _project(self, x: Tensor, mean: Tensor, axes: Tensor) -> Tensor:
         """Return `axes (x - mean)` in the working type. Centring first keeps data far from the origin precise."""
-        return self._each_row(lambda rows: linear(rows - mean.to(rows), axes.to(rows)), x, axes.shape[1])
+        check_features(self, x, axes.shape[1])
+        rows = to_float(to_rows(x), self.working_type(x))
+        return from_rows(_centered_product(rows, axes.to(rows), mean.to(rows)), x)
 
     def _combine(self, y: Tensor, axes: Tensor, mean: Tensor | None = None) -> Tensor:
         """Return the sum of `axes` `(k, D)` with the weights `y`, plus any `mean`."""
@@ -66,6 +69,16 @@ class Projection(Subspace):
 
     def _filters(self) -> Tensor:
         return self.components
+
+
+def _is_tall(rows: Tensor, axes: Tensor, _: Tensor) -> bool:
+    """Tell whether the axes stay in a core's cache, and there are enough rows to repay packing them."""
+    return rows.dtype == torch.float32 and rows.shape[0] >= 256 and axes.shape[1] <= 512 and axes.numel() <= 1 << 16
+
+
+@op(cost=0.02, pairwise=True, cpu=Kernel("projection_kernels.centered_product", when=_is_tall))
+def _centered_product(rows: Tensor, axes: Tensor, mean: Tensor) -> Tensor:
+    return map_chunks(lambda some: linear(some - mean, axes), rows, floats_each=axes.shape[1])
 
 
 def check_count(n_components: object) -> int | None:
