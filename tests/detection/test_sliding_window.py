@@ -65,7 +65,7 @@ def test_correlation_is_a_convolution_layer(device, height, width, dilation, dif
         torch.rand(2, 5, 11, 13, device=device).double(),
         torch.rand(5, height, width, device=device).double(),
     )
-    result = correlate(maps.requires_grad_(differentiable), template, dilation)
+    result = correlate(maps.requires_grad_(differentiable), template, dilation=dilation)
     assert_close(result, F.conv2d(maps, template[None], dilation=dilation))
 
 
@@ -176,7 +176,9 @@ def test_the_kernels_equal_their_torch_forms(threads, count, rows, columns, dila
     template = torch.randn(3, rows, columns)
 
     def both():
-        return correlate(maps, template, dilation), Octaves(maps).view((rows, spare + 1), (-2.5, 1), (scale, scale))
+        return correlate(maps, template, dilation=dilation), Octaves(maps).view(
+            (rows, spare + 1), (-2.5, 1), (scale, scale)
+        )
 
     expected = both()
     with with_kernels(threads):

@@ -4,7 +4,7 @@ import functools
 import os
 import shutil
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -13,8 +13,8 @@ from torchfeat._runtime.report import log, report_slow_path, summary
 _CHECKSUM = "checksum"
 
 
-class Recipe(Protocol):
-    """The description of one piece of tuned code. It is hashable, and is pickled for the process that builds it."""
+class Recipe(Hashable, Protocol):
+    """The description of one piece of tuned code. It is pickled for the process that builds it."""
 
     @property
     def label(self) -> str:

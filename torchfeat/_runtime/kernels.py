@@ -36,20 +36,17 @@ def threaded(**options: Any) -> Callable[[Callable[..., None]], Callable[..., No
 
     def decorate(kernel: Callable[..., None]) -> Callable[..., None]:
         @functools.wraps(kernel)
-        def launch(*arguments: Any, threads: int | None = None) -> None:
+        def launch(*arguments: Any) -> None:
             values = [
                 argument.detach().contiguous().numpy() if isinstance(argument, Tensor) else argument
                 for argument in arguments
             ]
             code = cache.code_of(Specialization(kernel.__module__, kernel.__name__, tuple(map(_kind_of, values))))
-            available = torch.get_num_threads()
-            if (threads := min(threads or available, available)) == 1:
+            if (threads := torch.get_num_threads()) == 1:
                 return code(1, *values)
             with _launching:
                 code(threads, *values)
-            if torch.get_num_threads() != available:  # Numba shares torch's OpenMP, and sets it up at its first launch.
-                torch.set_num_threads(available)
-            return None
+            return _restore_threads(threads)
 
         launch.targetoptions = {"nogil": True, "error_model": "numpy", **options}  # type: ignore[attr-defined]
         return launch
@@ -117,7 +114,7 @@ class Specialization(NamedTuple):
         else:
             rtsys.initialize(cpu_target.target_context)
             result = CompileResult._rebuild(cpu_target.target_context, *pickle.loads((folder / _CODE).read_bytes()))
-        torch.set_num_threads(threads)  # Starting Numba's pool has changed it.
+        _restore_threads(threads)
         _kept.append(result)
         return result.entry_point
 
@@ -145,12 +142,19 @@ def {specialization.name}_on_threads(threads, {arguments}):
         for thread in numba.prange(threads):
             kernel(numba.int64(thread), threads, {arguments})
 """
-    namespace = {"__name__": specialization.module, "numba": numba}
+    namespace: dict[str, Any] = {"__name__": specialization.module, "numba": numba}
     namespace["kernel"] = numba.njit(**launcher.targetoptions)(launcher.__wrapped__)
     exec(source, namespace)
-    signature = (numba.int64, *map(_type_of, specialization.kinds))
+    signature, threads = (numba.int64, *map(_type_of, specialization.kinds)), torch.get_num_threads()
     loop = numba.njit(signature, nogil=True, parallel=True)(namespace[f"{specialization.name}_on_threads"])
+    _restore_threads(threads)
     return loop.overloads[signature]
+
+
+def _restore_threads(count: int) -> None:
+    """Undo the start of Numba's pool, which shares torch's OpenMP and sets its number of threads."""
+    if torch.get_num_threads() != count:
+        torch.set_num_threads(count)
 
 
 def _renew_lock() -> None:

@@ -30,7 +30,7 @@ def main(folder: Path, failure_log: Path, recipe: str, is_awaited: bool) -> None
 
     stopped = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: stopped.set())
-    threading.Thread(target=lambda: os.read(0, len(FINISH)) == FINISH or stopped.set(), daemon=True).start()
+    threading.Thread(target=_watch_parent, args=[stopped], daemon=True).start()
     locks = folder.parent / "locks"
     locks.mkdir(exist_ok=True)
     with ExitStack() as held:
@@ -56,6 +56,11 @@ def main(folder: Path, failure_log: Path, recipe: str, is_awaited: bool) -> None
         has_just_failed = failure_log.exists() and failure_log.stat().st_mtime >= began
         if not has_just_failed:
             _build(folder, failure_log, recipe, stopped)
+
+
+def _watch_parent(stopped: threading.Event) -> None:
+    if os.read(sys.stdin.fileno(), len(FINISH)) != FINISH:
+        stopped.set()
 
 
 def _build(folder: Path, failure_log: Path, recipe: str, stopped: threading.Event) -> None:

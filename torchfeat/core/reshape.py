@@ -53,7 +53,7 @@ class Resize(Stage):
 
 def resize(images: Tensor, size: tuple[int, int], dtype: torch.dtype = torch.float32) -> Tensor:
     """Do what `Resize` does, in at least the precision of `dtype`."""
-    return _resize(images, size=tuple(size), dtype=dtype)
+    return _resize(images, size=(size[0], size[1]), dtype=dtype)
 
 
 def _height_first(images: Tensor, *, size: tuple[int, int], dtype: torch.dtype) -> Tensor | None:

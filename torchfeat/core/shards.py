@@ -84,7 +84,7 @@ def _if_any(items: Iterable[T]) -> Iterator[T]:
 
 
 def _first(batches: Iterable[Batch], count: int) -> Iterator[Batch]:
-    for x, y, repeats in batches:
+    for x, y in batches:
         if count > 0:
-            yield Batch(x[:count], None if y is None else y[:count], repeats)
+            yield Batch(x[:count], None if y is None else y[:count])
         count -= len(x)

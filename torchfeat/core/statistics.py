@@ -12,15 +12,13 @@ import torch
 from torch import Tensor
 
 from torchfeat._runtime import chunk_length, empty
+from torchfeat._runtime.policy import share_read
 from torchfeat.core.checks import check_features, check_vectors
 from torchfeat.core.layout import to_float
 from torchfeat.core.shards import Rows, present
 from torchfeat.core.streams import Stream
 
 _STRIP, _FAR_ABOVE = 48, 1e-3
-
-_FIRST_CAPACITY = 1 << 25
-"""The numbers that a reservoir has room for before it has to grow."""
 
 
 class Moments(NamedTuple):
@@ -193,7 +191,7 @@ def _reservoir(batches: Iterable[Tensor], size: int, seed: int | list[int]) -> t
     for rows in batches:
         check_features("fit", rows, None if reservoir is None else reservoir.shape[1])
         if room := min(size - min(seen, size), len(rows)):
-            capacity = min(size, max(2 * (seen + room), _FIRST_CAPACITY // rows.shape[1]))
+            capacity = min(size, round((seen + room) * 2 / share_read()))
             reservoir = _with_room(reservoir, rows, seen, capacity, seen + room)
             reservoir[seen : seen + room] = rows[:room]
         seen, rows = seen + len(rows), rows[room:]

@@ -135,7 +135,7 @@ def _opened(path: Path) -> Iterator[ImageFile.ImageFile]:
 def _decode(path: Path, color: str, size: tuple[int, int] | None = None) -> Tensor:
     with _opened(path) as image:
         # A JPEG can decode its luma alone, and at a half, a quarter or an eighth of its size, which is much faster.
-        least = size and tuple(2 * side for side in _oriented(size, image.width, image.height))
+        least = size and _oriented((2 * size[0], 2 * size[1]), image.width, image.height)
         image.draft("L" if color == "gray" else None, least)  # The last step is left to a better filter.
         if white := _deep_color_scale(image):
             pixels = _deep_color(path, white)

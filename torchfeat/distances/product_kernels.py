@@ -11,9 +11,13 @@ import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
-from numba.extending import intrinsic
 
 _FEATURES = (get_host_cpu_features() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES).split(",")  # type: ignore[attr-defined]
+
+intrinsic: Any = numba.extending.intrinsic
+
+INLINED: Any = {"forceinline": True, "no_cpython_wrapper": True, "error_model": "numpy"}
+"""The options of a function that only kernels call. LLVM inlines it, which builds faster than Numba's own inlining."""
 
 _LANES = 16 if "+avx512f" in _FEATURES else 8
 
@@ -23,7 +27,7 @@ TILE_ROWS, TILE_COLUMNS = 8 if _LANES == 16 else 6, 2 * _LANES
 """The sums of a tile fill half of the registers of AVX-512, or three quarters of those of AVX2 or of Arm."""
 
 
-@numba.njit(no_cpython_wrapper=True)
+@numba.njit(**INLINED)
 def aligned_zeros(rows: int, columns: int) -> np.ndarray:
     """Return int32 zeros that begin on a cache line, so that no vector of them spans two."""
     memory = np.zeros(rows * columns + 16, np.int32)
@@ -62,7 +66,7 @@ def _prefetch_line(_: Any, address: Any) -> Any:
     return numba.void(numba.int64), generate
 
 
-@numba.njit(forceinline=True, no_cpython_wrapper=True, error_model="numpy")
+@numba.njit(**INLINED)
 def prefetch(rows: np.ndarray, first: int, count: int, column: int, columns: int) -> None:
     """Ask for one panel's share of `count` rows, which need not exist, so that they arrive during the products."""
     lines = -(-count * rows.strides[0] * TILE_COLUMNS // (64 * max(columns, TILE_COLUMNS)))

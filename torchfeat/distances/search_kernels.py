@@ -20,6 +20,7 @@ from torch import Tensor
 from torchfeat._runtime.kernels import portion, threaded
 from torchfeat.distances.product_kernels import (
     HAS_BYTE_PRODUCTS,
+    INLINED,
     TILE_COLUMNS,
     TILE_ROWS,
     aligned_zeros,
@@ -46,7 +47,7 @@ _SQUARE, _SCALE, _LENGTH, _ERROR = range(4)
 """The rows of a table of encoded vectors: a little less than |v|^2, the unit of the bytes, |v| and |v - v'|."""
 
 _FAST: Any = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy"}
-_INLINED: Any = {**_FAST, "forceinline": True, "no_cpython_wrapper": True}
+_INLINED: Any = _FAST | INLINED
 
 
 def euclidean(queries: Tensor, references: Tensor, *, k: int) -> Tensor:
@@ -101,7 +102,7 @@ def _nearest_neighbors(thread: int, threads: int, queries: np.ndarray, reference
         flat[place] &= uint64(2**32 - 1)
 
 
-@numba.njit(**_FAST, no_cpython_wrapper=True)
+@numba.njit(**_INLINED)
 def _screen(queries: np.ndarray, block: np.ndarray, first: int, nearest: np.ndarray, is_bytes: bool) -> int:
     """Offer each query the references that may be among its nearest, by a product of bytes or of floats.
 
@@ -139,7 +140,7 @@ def _screen(queries: np.ndarray, block: np.ndarray, first: int, nearest: np.ndar
                 upcoming[row], waiting[left] = _next_key(keys, row, key), row
                 worst = nearest[uint64(start) + row, k - 1]
                 left += uint64((upcoming[row] > key) & _may_be_nearer(upcoming[row], worst, len(block)))
-            offered += np.int64(turns)
+            offered += int(turns)
         if is_bytes and offered > (start + 2 * group) * (2 * k + 2 + len(block) // 24):
             return start + count
     return len(queries)

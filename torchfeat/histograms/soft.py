@@ -37,8 +37,8 @@ class SoftVotes(NamedTuple):
     def votes(self, values: Tensor, *tables: Any) -> tuple[Tensor, Tensor]:
         (limits, knots, widths), layout = tables, columns(*self.axes, values.device)
         values, (low, high) = wrapped(values, knots[:, :1], limits, self), limits.split(1, 1)
-        bounds = (low, high) if self.is_gaussian else _outermost(knots, layout)
-        lower, onward = _between(_confine(values, *bounds, layout.circular), knots, layout)
+        first, last = (low, high) if self.is_gaussian else _outermost(knots, layout)
+        lower, onward = _between(_confine(values, first, last, layout.circular), knots, layout)
         bins = _neighbors(lower, self.reach, self.axes, layout)
         if self.is_gaussian:
             endless, place = self.reach * layout.circular, lower.to(self.dtype)

@@ -32,9 +32,9 @@ def _projection(thread: int, threads: int, rows: Any, axes: Any, mean: Any, resu
         for row in range(height):
             for feature in range(uint64(features)):
                 centered[row, feature] = rows[uint64(first) + row, feature] - mean[feature]
-        for column in range(0, width, TILE_COLUMNS):
-            prefetch(rows, first + TILE_ROWS, TILE_ROWS, column, width)
-            multiply_floats(centered, 0, panels, column, tile)
+        for left in range(0, width, TILE_COLUMNS):
+            prefetch(rows, first + TILE_ROWS, TILE_ROWS, left, width)
+            multiply_floats(centered, 0, panels, left, tile)
         for row in range(height):
             for axis in range(uint64(count)):
                 result[uint64(first) + row, axis] = tile[row, axis]
