@@ -4,13 +4,14 @@ The compiler would otherwise trace the definition, and lose the kernels, the chu
 and `torch.func` still see the definition, and so does the compiler with `fusion("off")`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from torchfeat._runtime import policy, private
+from torchfeat._runtime.splitting import map_chunks
 from torchfeat._runtime.tracing import needs_gradient, tracing
 
 
@@ -33,6 +34,9 @@ class _Call(NamedTuple):
 
 
 _calls: dict[str, _Call] = {}
+
+_FLOATS_PER_ELEMENT = 4
+"""The numbers that a compiled operation typically touches for each element of its first tensor."""
 
 
 def applies(tensors: Sequence[Any], trains_fast: bool) -> bool:
@@ -89,11 +93,27 @@ def _fresh(results: Tensor | Sequence[Tensor], inputs: Sequence[Tensor]) -> list
     return fresh
 
 
+def _in_chunks(run: Callable[..., Tensor], operation: Any, tensors: Sequence[Tensor]) -> Tensor:
+    """Split a compiled operation over its first axis, as the stage would have done had it not been traced."""
+    is_split = [axes[0] == operation.axes[-1][0] for axes in operation.axes[: len(tensors)]]
+
+    def of_chunk(*pieces: Tensor | None) -> Tensor:
+        return run(*[whole if piece is None else piece for piece, whole in zip(pieces, tensors, strict=True)])
+
+    batches = [tensor if split else None for tensor, split in zip(tensors, is_split, strict=True)]
+    return map_chunks(of_chunk, *batches, floats_each=_FLOATS_PER_ELEMENT * tensors[0].shape[1:].numel())
+
+
 @torch.library.custom_op("torchfeat::forward", mutates_args=())
 def _forward(tensors: list[Tensor], key: str) -> list[Tensor]:
     described = _calls[key]
+    operation = described.operation()
+
+    def run(*tensors: Tensor) -> Any:
+        return operation.run(described.arguments(tensors), dict(described.options))
+
     with torch.no_grad():
-        return _fresh(described.operation().run(described.arguments(tensors), dict(described.options)), tensors)
+        return _fresh(_in_chunks(run, operation, tensors) if operation.axes else run(*tensors), tensors)
 
 
 @_forward.register_fake
@@ -108,10 +128,18 @@ def _(tensors: list[Tensor], key: str) -> list[Tensor]:
 def _backward(tensors: list[Tensor], chosen: list[int], gradient: Tensor, key: str) -> list[Tensor]:
     described = _calls[key]
     places = [place for place, is_given in enumerate(described.is_given) if is_given]
+    operation = described.operation()
+
+    def run(*tensors: Tensor) -> Sequence[Tensor]:
+        leaves = [tensor.detach().requires_grad_(index in chosen) for index, tensor in enumerate(tensors[:-1])]
+        positions = tuple(places[index] for index in chosen)
+        return operation.backward(dict(described.options), described.arguments(leaves), positions, tensors[-1])
+
     with private.with_autograd(), torch.no_grad():
-        leaves = [tensor.detach().requires_grad_(index in chosen) for index, tensor in enumerate(tensors)]
-        arguments, positions = described.arguments(leaves), tuple(places[index] for index in chosen)
-        gradients = described.operation().backward(dict(described.options), arguments, positions, gradient)
+        if operation.axes and chosen == [0]:
+            gradients: Sequence[Tensor] = [_in_chunks(lambda *part: run(*part)[0], operation, [*tensors, gradient])]
+        else:
+            gradients = run(*tensors, gradient)
     typed = [found.to(tensors[index].dtype) for index, found in zip(chosen, gradients, strict=True)]
     return _fresh(typed, [*tensors, gradient])
 

@@ -43,6 +43,7 @@ def fit_pairs(matrix: Tensor, columns: Tensor, costs: Tensor, *, tol: float) -> 
     return weight, bias
 
 
+@op()
 def closest_contests(similarities: Tensor, weight: Tensor, bias: Tensor, columns: Tensor) -> Tensor:
     """Return each class's score `(B, C)` against its strongest rival, given K `(B, M)` to vectors of those classes."""
     itself = torch.eye(bias.shape[0], dtype=torch.bool, device=bias.device)

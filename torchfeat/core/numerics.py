@@ -35,7 +35,8 @@ def unit_length(x: Tensor, dim: int) -> Tensor:
 
 def signed_power(x: Tensor, power: float, floor: float = 1e-8) -> Tensor:
     """Return sign(x) |x|^power, continued as a straight line below `floor` so that its slope is bounded."""
-    return x * x.abs().clamp(min=floor).pow(power - 1)
+    magnitude = x.abs().clamp(min=floor)
+    return x * (magnitude.rsqrt() if power == 0.5 else magnitude.pow(power - 1))
 
 
 def no_autocast(device: torch.device) -> AbstractContextManager[object]:
@@ -69,14 +70,20 @@ def reduce_by(values: Tensor, index: Tensor, count: int, reduce: str = "sum", fl
 
     Sums are added in a fixed order on every device, so that a fit repeats exactly. Single numbers add up in float64.
     """
-    shape = (count, *values.shape[1:])
+    # A running count in float32 stalls at 2^24.
+    dtype = torch.float64 if reduce == "sum" and values.ndim == 1 else values.dtype
+    start = values.new_full((), floor if reduce == "max" else 0, dtype=dtype).expand(count, *values.shape[1:])
+    return _reduce_onto(values, index, start, reduce=reduce)
+
+
+@op()
+def _reduce_onto(values: Tensor, index: Tensor, start: Tensor, *, reduce: str) -> Tensor:
     if reduce == "max":
         spread = index[(..., *[None] * (values.ndim - 1))].expand_as(values)
-        return values.new_full(shape, floor).scatter_reduce(0, spread, values, "amax")
-    terms = values.double() if values.ndim == 1 else values  # A running count in float32 stalls at 2^24.
+        return start.scatter_reduce(0, spread, values, "amax")
     if values.is_cpu:
-        return terms.new_zeros(shape).index_add(0, index, terms).to(values.dtype)
-    return terms.new_zeros(shape).index_put((index,), terms, accumulate=True).to(values.dtype)
+        return start.index_add(0, index, values.to(start.dtype)).to(values.dtype)
+    return start.contiguous().index_put((index,), values.to(start.dtype), accumulate=True).to(values.dtype)
 
 
 def is_checkpoint(step: int, device: torch.device) -> bool:

@@ -9,11 +9,12 @@ An energy varies slowly, so a cell's mean is taken over every n-th pixel. That i
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from torchfeat._runtime import constant, map_chunks
+from torchfeat._runtime import constant, map_chunks, op
 from torchfeat.core.checks import check_choice, check_images, check_int, check_pair
 from torchfeat.core.layout import to_float
 from torchfeat.core.numerics import no_autocast, safe_sqrt
@@ -71,23 +72,38 @@ class GIST(Stage):
         convert, dtype = to_gray if self.color == "gray" else to_float, self.working_type(images)
         if not images.shape[0]:  # The FFT libraries refuse an empty batch.
             return images.new_empty(0, convert(images).shape[1] * self.out_channels, dtype=self.result_type(images))
-        with no_autocast(images.device):
-            vectors = map_chunks(
-                lambda some: self._describe(convert(some, dtype)), images, floats_each=12 * self.size**2
-            )
-        return vectors.to(self.result_type(images))
+        options = _Options(self.size, self.orientations, self.grid, tuple(self._steps))
+        return _gist(images, options=options, is_gray=self.color == "gray", dtype=dtype).to(self.result_type(images))
 
-    def _describe(self, pixels: Tensor) -> Tensor:
-        margin = self.size // 8
-        pixels = (255 * resize(pixels, (self.size, self.size)).relu()).log1p()
-        spectrum = torch.fft.fft2(_evened(framed(pixels, margin, "symmetric"), self.size), norm="forward")[:, :, None]
-        side, kind, means = self.size + 2 * margin, (pixels.dtype, pixels.device), []
-        for scale, step in enumerate(self._steps):
-            responses = filtered(spectrum, _bands(side, scale, self.orientations, *kind), step)
-            real, imaginary = torch.view_as_real(responses).unbind(-1)
-            down, across = (_cell_shares(self.size, margin, step, cells, *kind) for cells in self.grid)
-            means.append(down @ (safe_sqrt(real.square().addcmul(imaginary, imaginary)) @ across.T))
-        return torch.stack(means, 2).flatten(1)
+
+class _Options(NamedTuple):
+    size: int
+    orientations: int
+    grid: tuple[int, int]
+    steps: tuple[int, ...]
+    """For each scale, the distance between the pixels over which a cell's mean is taken."""
+
+
+@op()
+def _gist(images: Tensor, *, options: _Options, is_gray: bool, dtype: torch.dtype) -> Tensor:
+    convert = to_gray if is_gray else to_float
+    with no_autocast(images.device):
+        return map_chunks(
+            lambda some: _describe(convert(some, dtype), options), images, floats_each=12 * options.size**2
+        )
+
+
+def _describe(pixels: Tensor, options: _Options) -> Tensor:
+    margin = options.size // 8
+    pixels = (255 * resize(pixels, (options.size, options.size)).relu()).log1p()
+    spectrum = torch.fft.fft2(_evened(framed(pixels, margin, "symmetric"), options.size), norm="forward")[:, :, None]
+    side, kind, means = options.size + 2 * margin, (pixels.dtype, pixels.device), []
+    for scale, step in enumerate(options.steps):
+        responses = filtered(spectrum, _bands(side, scale, options.orientations, *kind), step)
+        real, imaginary = torch.view_as_real(responses).unbind(-1)
+        down, across = (_cell_shares(options.size, margin, step, cells, *kind) for cells in options.grid)
+        means.append(down @ (safe_sqrt(real.square().addcmul(imaginary, imaginary)) @ across.T))
+    return torch.stack(means, 2).flatten(1)
 
 
 def _evened(pixels: Tensor, size: int) -> Tensor:

@@ -1,8 +1,9 @@
 """Raw patches as local descriptors."""
 
+import torch
 from torch import Tensor
 
-from torchfeat._runtime import is_plain, map_bands, map_chunks
+from torchfeat._runtime import is_plain, map_bands, map_chunks, op
 from torchfeat.core.checks import check_bool, check_float, check_images, check_int
 from torchfeat.core.layout import map_features, to_float
 from torchfeat.core.normalize import without_mean
@@ -53,25 +54,29 @@ class Patches(Stage):
 
     def forward(self, images: Tensor) -> Tensor:
         check_images(self, images, least=self.size)
-        count = images.shape[1] * self.out_channels * images.shape[2] * images.shape[3] // self.step**2
-        return map_chunks(self._cut, images, floats_each=2 * count).movedim(3, 1).to(self.result_type(images))
+        damping, dtype = self.damping if self.normalize else None, self.working_type(images)
+        patches = _patches(images, size=self.size, step=self.step, damping=damping, dtype=dtype)
+        return patches.movedim(3, 1).to(self.result_type(images))
 
-    def _cut(self, images: Tensor) -> Tensor:
-        """Return the patches `(B, H', W', D)` of some images."""
-        length, reach = images.shape[1] * self.out_channels, (0, self.size - 1)
-        floats, rows = 2 * length // self.step**2 + 1, (images.shape[2] - self.size) // self.step + 1
-        patches = map_bands(self._lines, images, floats_per_pixel=floats, reach=reach, step=self.step, rows=rows)
-        patches = patches.unflatten(2, ((images.shape[3] - self.size) // self.step + 1, length))
-        if not self.normalize:
+
+@op()
+def _patches(images: Tensor, *, size: int, step: int, damping: float | None, dtype: torch.dtype) -> Tensor:
+    """Return the patches `(B, H', W', D)`. Without `damping` they are not normalised."""
+    length = images.shape[1] * size**2
+    rows, columns = [(side - size) // step + 1 for side in images.shape[2:]]
+
+    def lines(part: Tensor) -> Tensor:
+        patches = to_float(part, dtype).unfold(2, size, step).unfold(3, size, step).movedim(1, 3).flatten(3)
+        return (patches if damping is None else without_mean(patches, 3)).flatten(2)
+
+    def of_chunk(chunk: Tensor) -> Tensor:
+        floats = 2 * length // step**2 + 1
+        patches = map_bands(lines, chunk, floats_per_pixel=floats, reach=(0, size - 1), step=step, rows=rows)
+        patches = patches.unflatten(2, (columns, length))
+        if damping is None:
             return patches
-        variance = map_features(
-            lambda x: x.square().mean(1, keepdim=True), patches.movedim(3, 1), floats_a_feature=2
-        ).movedim(1, 3)
-        gain = (variance + self.damping**2 * variance.mean((1, 2), keepdim=True) + _NOISE**2).rsqrt()
+        variance = map_features(lambda x: x.square().mean(1, keepdim=True), patches.movedim(3, 1), floats_a_feature=2)
+        gain = (variance + damping**2 * variance.mean((2, 3), keepdim=True) + _NOISE**2).rsqrt().movedim(1, 3)
         return patches.mul_(gain) if is_plain(patches) else patches * gain
 
-    def _lines(self, images: Tensor) -> Tensor:
-        """Return a line `(B, H', W' * D)` for each row of patches, without their means if they are to be normalised."""
-        pixels = to_float(images, self.working_type(images))
-        patches = pixels.unfold(2, self.size, self.step).unfold(3, self.size, self.step).movedim(1, 3).flatten(3)
-        return (without_mean(patches, 3) if self.normalize else patches).flatten(2)
+    return map_chunks(of_chunk, images, floats_each=2 * length * rows * columns)

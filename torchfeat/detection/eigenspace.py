@@ -54,8 +54,7 @@ def _correlations(maps: Tensor, templates: Tensor, dilation: int) -> Tensor:
     kernels[..., ::dilation, ::dilation] = templates
     fft = fastest_method(kernels.shape[0], height, width, 1, separable=False) == "fft"
     responses = [
-        in_tiles(plane, each, None, 1, None, fft=fft)
-        for plane, each in zip(maps.split(1, 1), kernels.unbind(1), strict=True)
+        in_tiles(plane, each, fft=fft) for plane, each in zip(maps.split(1, 1), kernels.unbind(1), strict=True)
     ]
     return sum(responses[1:], responses[0])
 

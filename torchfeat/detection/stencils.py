@@ -26,9 +26,7 @@ def under_points(maps: Tensor, offsets: Tensor, weights: Tensor, reach: int) -> 
         which = torch.arange(len(places), device=maps.device)[:, None]
         cells = ((which * side + places[..., 0]) * side + places[..., 1]).flatten()
         sums = [
-            in_tiles(
-                plane, reduce_by(share, cells, len(places) * side**2).view(-1, side, side), None, 1, None, fft=True
-            )
+            in_tiles(plane, reduce_by(share, cells, len(places) * side**2).view(-1, side, side), fft=True)
             for plane, share in zip(maps.split(1, 1), shares.to(maps.dtype).flatten(0, 1).unbind(1), strict=True)
         ]
         yield sum(sums[1:], sums[0])

@@ -4,12 +4,13 @@ A descriptor x is written as the affine combination of its k nearest words that 
 less x, and C = Z Z^T, the weights are (C + regularization * trace(C) I)^-1 1, scaled to sum to 1.
 """
 
+import functools
 import math
 
 import torch
 from torch import Tensor
 
-from torchfeat._runtime import map_chunks, recomputed
+from torchfeat._runtime import map_chunks, op, recomputed
 from torchfeat.codebooks.codebook import Codebook
 from torchfeat.core.checks import check_float, check_int
 from torchfeat.core.numerics import TINY, no_autocast, reduce_by
@@ -41,21 +42,7 @@ class LLC(Assignment):
     def encode(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         words = self.codebook.nearest(rows, min(self.neighbors, self.codebook.n_clusters))
         centers = self.codebook.embed(self.codebook.centers.to(rows.dtype))
-        return words, map_chunks(
-            lambda some, chosen: recomputed(self._weights, some, centers, chosen),
-            self.codebook.embed(rows),
-            words,
-            floats_each=words.shape[1] * (rows.shape[1] + words.shape[1]),
-        )
-
-    def _weights(self, rows: Tensor, centers: Tensor, words: Tensor) -> Tensor:
-        shifted = centers.index_select(0, words.flatten()).view(*words.shape, rows.shape[1]) - rows[:, None]
-        with no_autocast(rows.device):
-            gram = (shifted @ shifted.mT).permute(1, 2, 0).contiguous()
-        identity = torch.eye(words.shape[1], dtype=rows.dtype, device=rows.device)[:, :, None]
-        trace = (gram * identity).sum((0, 1))
-        solution = _solve_for_ones(gram / torch.where(trace > TINY, trace, 1.0) + self.regularization * identity)
-        return (solution / solution.sum(0)).T
+        return words, _codes(self.codebook.embed(rows), centers, words, regularization=self.regularization)
 
     def _scatter(self, words: Tensor, weights: Tensor, tiles: Tensor, count: int, reduce: str) -> Tensor:
         if reduce == "sum":
@@ -66,6 +53,25 @@ class LLC(Assignment):
         largest = reduce_by(weights.flatten(), slots, count * size, "max", -math.inf).view(count, size)
         voters = reduce_by(ones.flatten(), slots, count * size).view(count, size)
         return torch.where(voters < reduce_by(ones[:, 0], tiles, count)[:, None], largest.relu(), largest)
+
+
+@op()
+def _codes(rows: Tensor, centers: Tensor, words: Tensor, *, regularization: float) -> Tensor:
+    weights = functools.partial(_weights, regularization=regularization)
+    floats_each = words.shape[1] * (rows.shape[1] + words.shape[1])
+    return map_chunks(
+        lambda some, chosen: recomputed(weights, some, centers, chosen), rows, words, floats_each=floats_each
+    )
+
+
+def _weights(rows: Tensor, centers: Tensor, words: Tensor, *, regularization: float) -> Tensor:
+    shifted = centers.index_select(0, words.flatten()).view(*words.shape, rows.shape[1]) - rows[:, None]
+    with no_autocast(rows.device):
+        gram = (shifted @ shifted.mT).permute(1, 2, 0).contiguous()
+    identity = torch.eye(words.shape[1], dtype=rows.dtype, device=rows.device)[:, :, None]
+    trace = (gram * identity).sum((0, 1))
+    solution = _solve_for_ones(gram / torch.where(trace > TINY, trace, 1.0) + regularization * identity)
+    return (solution / solution.sum(0)).T
 
 
 def _solve_for_ones(matrices: Tensor) -> Tensor:

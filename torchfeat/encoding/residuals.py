@@ -17,7 +17,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from torchfeat._runtime import chunks, map_chunks, recomputed
+from torchfeat._runtime import chunks, map_chunks, op, recomputed
 from torchfeat.codebooks.codebook import Codebook
 from torchfeat.codebooks.gates import Gates, shared_sums, shares_of
 from torchfeat.codebooks.kmeans import KMeans
@@ -131,15 +131,10 @@ class VLAD(ResidualEncoder):
         words, centers = self.codebook.nearest(rows, 1).view(shape), self._centers(rows.dtype)
         slots = words + size * (pool.locate(x)[0].view(shape) % pool.tiles)  # Padding has no weight, wherever it goes.
 
-        def pooled(sets: Tensor, words: Tensor, slots: Tensor, *weights: Tensor) -> Tensor:
-            differences = sets.flatten(0, 1) - centers.index_select(0, words.flatten())
-            differences = differences * weights[0].flatten()[:, None].to(sets.dtype) if weights else differences
-            firsts = torch.arange(sets.shape[0], device=sets.device)[:, None] * (pool.tiles * size)
-            return reduce_by(differences, (firsts + slots).flatten(), sets.shape[0] * pool.tiles * size)
-
-        each_image = [self.codebook.embed(rows).reshape(*shape, rows.shape[1]), words, slots]
-        each_image += [x.weights] if isinstance(x, Keypoints) else []
-        sums = map_chunks(pooled, *each_image, floats_each=(2 * shape[1] + pool.tiles * size) * rows.shape[1])
+        sets, weights = self.codebook.embed(rows).reshape(*shape, rows.shape[1]), None
+        if isinstance(x, Keypoints):
+            weights = x.weights.to(rows.dtype)
+        sums = _residual_sums(sets, centers, words, slots, weights, count=pool.tiles * size)
         return sums.view(shape[0] * pool.tiles, size * rows.shape[1])
 
     def _dense(self, rows: Tensor) -> Tensor:
@@ -203,3 +198,18 @@ class FisherVector(ResidualEncoder):
         first = torch.addcmul(values, mass, -means)
         second = torch.addcmul(torch.addcmul(squares, values + first, -means), mass, -variances)
         return torch.cat([first * (gain * variances.rsqrt()), second * (gain * 0.5**0.5 / variances)], 1).flatten(1)
+
+
+@op()
+def _residual_sums(
+    sets: Tensor, centers: Tensor, words: Tensor, slots: Tensor, weights: Tensor | None, *, count: int
+) -> Tensor:
+    """Add the differences of `(B, N, D)` from their words up in `count` slots for each set, as `(B * count, D)`."""
+
+    def of_chunk(sets: Tensor, words: Tensor, slots: Tensor, weights: Tensor | None) -> Tensor:
+        differences = sets.flatten(0, 1) - centers.index_select(0, words.flatten())
+        differences = differences if weights is None else differences * weights.flatten()[:, None]
+        firsts = torch.arange(sets.shape[0], device=sets.device)[:, None] * count
+        return reduce_by(differences, (firsts + slots).flatten(), sets.shape[0] * count)
+
+    return map_chunks(of_chunk, sets, words, slots, weights, floats_each=(2 * sets.shape[1] + count) * sets.shape[2])

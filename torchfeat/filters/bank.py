@@ -1,7 +1,7 @@
 """Filter banks. `correlation` gives the formula and the anchor, and `kernels` the built-in banks."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -105,30 +105,15 @@ class FilterBank(Filter):
         if self.standardize:
             pixels = pixels - pixels.mean((1, 2, 3), keepdim=True)
             pixels = pixels / (safe_sqrt(pixels.square().mean((1, 2, 3), keepdim=True)) + _FLAT)
-        finish = self._finish if self._response != "signed" or self._groups or self.contrast else None
+        is_linear = self._response == "signed" and not self._groups and not self.contrast
+        finish = None if is_linear else _Responses(self._response, self._groups, self.contrast)
         if self._factors:
             responses = in_two_passes(pixels, self._factors, self.border, self.step, finish)
         else:
             responses = correlation.in_tiles(
-                pixels, self.weight.to(pixels), self.border, self.step, finish, fft=self._fft
+                pixels, self.weight.to(pixels), fft=self._fft, border=self.border, step=self.step, finish=finish
             )
         return responses.to(self.result_type(images))
-
-    def _finish(self, responses: Tensor) -> Tensor:
-        if self._response == "energy":
-            even, odd = responses.unflatten(2, (self._count, 2)).unbind(3)
-            responses = safe_sqrt(even.square().addcmul(odd, odd))
-        elif self._response == "magnitude":
-            responses = responses.abs()
-        if self._groups:
-            runs = responses.split(list(self._groups), 2)
-            responses = torch.cat([run.abs().amax(2, keepdim=True) if run.shape[2] > 1 else run for run in runs], 2)
-        responses = responses.flatten(1, 2)
-        if self.contrast:
-            # The floor changes the gain by less than rounding, and keeps its slope finite where all responses are 0.
-            ratio = (responses.square().sum(1, keepdim=True) / self.contrast**2).clamp(min=1e-14).sqrt()
-            responses = responses * (ratio.log1p() / (ratio * self.contrast))
-        return responses
 
     def _choose_method(self) -> None:
         may_separate = self.method in ("auto", "separable") and not self.trainable
@@ -143,6 +128,30 @@ class FilterBank(Filter):
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
         super()._load_from_state_dict(*args, **kwargs)
         self._choose_method()  # Trained kernels need not be separable any more.
+
+
+class _Responses(NamedTuple):
+    """Turns the kernels' linear responses into those that a `FilterBank` gives."""
+
+    response: str
+    groups: tuple[int, ...] | None
+    contrast: float | None
+
+    def __call__(self, responses: Tensor) -> Tensor:
+        if self.response == "energy":
+            even, odd = responses.unflatten(2, (-1, 2)).unbind(3)
+            responses = safe_sqrt(even.square().addcmul(odd, odd))
+        elif self.response == "magnitude":
+            responses = responses.abs()
+        if self.groups:
+            runs = responses.split(list(self.groups), 2)
+            responses = torch.cat([run.abs().amax(2, keepdim=True) if run.shape[2] > 1 else run for run in runs], 2)
+        responses = responses.flatten(1, 2)
+        if self.contrast:
+            # The floor changes the gain by less than rounding, and keeps its slope finite where all responses are 0.
+            ratio = (responses.square().sum(1, keepdim=True) / self.contrast**2).clamp(min=1e-14).sqrt()
+            responses = responses * (ratio.log1p() / (ratio * self.contrast))
+        return responses
 
 
 def _checked(kernels: object) -> Tensor:

@@ -7,12 +7,11 @@ This is what OpenCV's `filter2D` and SciPy's `correlate` compute. No method uses
 
 import functools
 import math
-from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from torch import Tensor
 
-from torchfeat._runtime import chunks, empty, is_plain
+from torchfeat._runtime import chunks, empty, is_plain, op
 from torchfeat.core.numerics import no_autocast
 from torchfeat.filters.borders import extend
 from torchfeat.filters.fourier import by_spectra, fast_length, spectra_of
@@ -20,8 +19,13 @@ from torchfeat.filters.parts import in_parts
 
 METHODS = ("direct", "separable", "fft")
 
-Finish = Callable[[Tensor], Tensor]
-"""A function of the responses `(B, C, K, H, W)` at each pixel, to `(B, D, H, W)`. It runs on pieces in cache."""
+
+class Finish(Protocol):
+    """A function of the responses at each pixel, which runs on pieces in cache. As an option, it is a named tuple."""
+
+    def __call__(self, responses: Tensor) -> Tensor:
+        """Turn `(B, C, K, H, W)` into `(B, D, H, W)`."""
+
 
 _TILE, _GPU_TILE = 336, 2000
 """Larger images are cut into tiles, which bounds the kernels' spectra and keeps the work in cache."""
@@ -35,8 +39,15 @@ def fastest_method(count: int, height: int, width: int, step: int, *, separable:
     return min(costs, key=costs.__getitem__)
 
 
+@op()
 def in_tiles(
-    images: Tensor, kernels: Tensor, border: str | None, step: int, finish: Finish | None, *, fft: bool
+    images: Tensor,
+    kernels: Tensor,
+    *,
+    fft: bool,
+    border: str | None = None,
+    step: int = 1,
+    finish: Finish | None = None,
 ) -> Tensor:
     """Correlate `(B, C, H, W)` with kernels `(K, h, w)`, directly or through the FFT.
 

@@ -7,6 +7,7 @@ give none.
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -78,18 +79,28 @@ class GaussianDerivatives(Filter):
 
     def forward(self, images: Tensor) -> Tensor:
         pixels = self._pixels(images)
-        scales, finish = [], self._finish if self.steer or self._jet != self.features else None
+        scales, finish = [], None
+        if self.steer or self._jet != self.features:
+            finish = _Features(self._jet, self.features, self.steer)
         for factors in self._factors:
             side = len(factors[0][0])
             if fastest_method(len(factors), side, side, self.step, separable=True) == "separable":
                 scales.append(in_two_passes(pixels, factors, self.border, self.step, finish))
             else:
                 kernels = _kernels(factors, pixels.dtype, pixels.device)
-                scales.append(in_tiles(pixels, kernels, self.border, self.step, finish, fft=True))
+                scales.append(in_tiles(pixels, kernels, fft=True, border=self.border, step=self.step, finish=finish))
         return (scales[0] if len(scales) == 1 else torch.cat(scales, 1)).to(self.result_type(images))
 
-    def _finish(self, responses: Tensor) -> Tensor:
-        return _combined(responses, jet=self._jet, features=self.features, steer=self.steer).flatten(1, 2)
+
+class _Features(NamedTuple):
+    """Turns the derivatives `jet` into `features`."""
+
+    jet: tuple[str, ...]
+    features: tuple[str, ...]
+    steer: bool
+
+    def __call__(self, responses: Tensor) -> Tensor:
+        return _combined(responses, jet=self.jet, features=self.features, steer=self.steer).flatten(1, 2)
 
 
 def _factors(jet: tuple[str, ...], sigma: float, normalize: bool) -> Factors:

@@ -1,12 +1,12 @@
 """Correlating with kernels of rank one, in a pass down and a pass across. `correlation` gives the formula."""
 
 import functools
-from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
 from torchfeat._runtime import Kernel, map_bands, materialize, op
+from torchfeat.filters.correlation import Finish
 from torchfeat.filters.smoothing import Taps, smooth
 
 Factors = tuple[tuple[Taps, Taps], ...]
@@ -25,18 +25,14 @@ def factorize(weights: Tensor) -> Factors | None:
     return tuple(factors)
 
 
-def in_two_passes(
-    images: Tensor, factors: Factors, border: str, step: int, finish: Callable[[Tensor], Tensor] | None
-) -> Tensor:
+def in_two_passes(images: Tensor, factors: Factors, border: str, step: int, finish: Finish | None) -> Tensor:
     """Do what `correlation.in_tiles` does, for separable kernels."""
     if finish is None and step == 1:
         return _all_responses(images, factors=factors, border=border)
     return _in_bands(images, factors, border, step, finish)
 
 
-def _in_bands(
-    images: Tensor, factors: Factors, border: str, step: int, finish: Callable[[Tensor], Tensor] | None
-) -> Tensor:
+def _in_bands(images: Tensor, factors: Factors, border: str, step: int, finish: Finish | None) -> Tensor:
     def of_part(part: Tensor) -> Tensor:
         responses = _two_passes(part.flatten(0, 1), factors=factors, border=border)
         responses = responses.unflatten(0, part.shape[:2])[..., ::step, ::step]
