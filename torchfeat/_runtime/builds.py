@@ -10,8 +10,11 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+import torch
 
 from torchfeat._runtime import cache, policy, private, supervisor
 from torchfeat._runtime.cache import Recipe
@@ -47,6 +50,24 @@ def charge(recipe: Recipe, seconds: float) -> None:
         _lost[recipe] = -_RETRY_SECONDS
         if start(recipe):
             log.info("Compiling %s in the background; later calls and later runs will use it", recipe.label)
+
+
+@contextmanager
+def making_room() -> Iterator[None]:
+    """Leave a core to any background build, which at its low priority would starve beside torch's spinning threads."""
+    threads = torch.get_num_threads()
+    if threads < max(2, _cores()) or not any(map(_is_running, list(_started))):
+        yield
+        return
+    torch.set_num_threads(threads - 1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def start(recipe: Recipe) -> bool:
@@ -164,7 +185,7 @@ def _launch(recipe: Recipe, *, is_awaited: bool) -> subprocess.Popen[bytes] | No
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
         env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "TORCHFEAT_CACHE": str(cache.root())},
-        start_new_session=True,
+        process_group=supervisor.OWN_GROUP,
     )
     _children.append(process)
     if not is_awaited:  # Unlike `atexit`, this also runs at the end of a DataLoader's worker.

@@ -132,12 +132,12 @@ def _compile(specialization: Specialization) -> Any:
     """Return Numba's result of compiling the loop over threads around a kernel."""
     launcher = _launcher(specialization)
     # Numba's parallel loops take no `*arguments`, so the loop is written out for their number. With one thread no pool
-    # is entered, which a forked DataLoader worker could not do.
+    # is entered, which a forked DataLoader worker could not do. A literal 0 there would compile the kernel twice.
     arguments = ", ".join(f"a{index}" for index in range(len(specialization.kinds)))
     source = f"""
 def {specialization.name}_on_threads(threads, {arguments}):
     if threads == 1:
-        kernel(0, 1, {arguments})
+        kernel(threads - 1, threads, {arguments})
     else:
         for thread in numba.prange(threads):
             kernel(numba.int64(thread), threads, {arguments})

@@ -251,7 +251,8 @@ def _attempt(need: Need, tuned: Callable[[], T | None], plain: Callable[[], T]) 
         builds.start(missing)
     token, start = _is_standing_in.set(True), time.perf_counter()
     try:
-        result = plain()
+        with builds.making_room():
+            result = plain()
     finally:
         _is_standing_in.reset(token)
     builds.charge(missing, time.perf_counter() - start)

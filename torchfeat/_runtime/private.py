@@ -34,8 +34,6 @@ _LIBRARY_OPTIONS: dict[str, Any] = {
     # These only repay their time over many builds in one cache.
     "aot_inductor.precompile_headers": False,
     "compile_threads": 1,
-    # The code around the loops runs once a call, and optimising it would take longer than all the rest of the C++.
-    "aot_inductor.compile_wrapper_opt_level": "O0",
     # Otherwise a test program is compiled and run for each vector extension that the processor reports.
     "cpp.vec_isa_ok": True,
 }

@@ -18,10 +18,12 @@ from pathlib import Path
 
 FINISH = b"finish"
 
+OWN_GROUP = 0 if os.name == "posix" else None
+"""Keeps a terminal's signals from a process. In a session of its own, Linux would also ignore its low priority."""
+
 _TIMEOUT_SECONDS = 3600
 _BACKGROUND_BUILDS = 2
-_BACKGROUND_NICENESS = 5
-"""A lower priority would starve the build beside torch's threads, which spin on every core."""
+_BACKGROUND_NICENESS = 10
 
 
 def main(folder: Path, failure_log: Path, recipe: str, is_awaited: bool) -> None:
@@ -77,7 +79,7 @@ def _build(folder: Path, failure_log: Path, recipe: str, stopped: threading.Even
                 stdout=output,
                 stderr=output,
                 env=os.environ | temporary,
-                process_group=0 if os.name == "posix" else None,
+                process_group=OWN_GROUP,
             )
         deadline = time.monotonic() + _TIMEOUT_SECONDS
         while worker.poll() is None and not stopped.wait(0.02) and time.monotonic() < deadline:

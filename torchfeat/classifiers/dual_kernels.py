@@ -74,11 +74,14 @@ def _svm_solver(
 def _contest(
     matrix: np.ndarray, starts: np.ndarray, first: int, second: int, costs: np.ndarray, tol: float, weight: np.ndarray
 ) -> float:
-    own, other = np.arange(starts[first], starts[first + 1]), np.arange(starts[second], starts[second + 1])
-    samples = np.arange(len(matrix)) if first == second else np.concatenate((own, other))
-    signs = np.where((samples >= starts[first]) & (samples < starts[first + 1]), 1.0, -1.0)
-    coefficients = np.zeros(len(samples))
-    bias = _optimize(matrix, samples.astype(np.uint32), signs, 0.5 / costs[samples], tol, coefficients)
+    start, end, other = starts[first], starts[first + 1], starts[second]
+    count = len(matrix) if first == second else end - start + starts[second + 1] - other
+    samples, signs, ridge, coefficients = np.empty(count, np.uint32), np.empty(count), np.empty(count), np.empty(count)
+    for place in range(count):
+        sample = place if first == second else start + place if place < end - start else other + place - (end - start)
+        samples[place], signs[place] = sample, 1.0 if start <= sample < end else -1.0
+        ridge[place], coefficients[place] = 0.5 / costs[sample], 0.0
+    bias = _optimize(matrix, samples, signs, ridge, tol, coefficients)
     for place, sample in enumerate(samples):
         weight[sample, second if signs[place] > 0 else first] = coefficients[place]
     return bias
@@ -89,9 +92,15 @@ def _optimize(
     matrix: np.ndarray, samples: np.ndarray, signs: np.ndarray, ridge: np.ndarray, tol: float, a: np.ndarray
 ) -> float:
     """Minimise a' (K + ridge) a / 2 - signs' a, over a that sum to 0 and have those signs. Return the bias."""
-    gradient, rising, falling = -signs, int(np.argmax(signs)), int(np.argmin(signs))
-    # These are infinite for a coefficient whose sign bars it from rising, or from falling.
-    cannot_rise, cannot_fall = np.where(signs > 0, 0, np.inf), np.where(signs < 0, 0, np.inf)
+    # The last two are infinite for a coefficient whose sign bars it from rising, or from falling.
+    gradient, cannot_rise, cannot_fall = np.empty(len(a)), np.empty(len(a)), np.empty(len(a))
+    rising = falling = 0
+    for place in range(len(a) - 1, -1, -1):  # Loops build several times faster than NumPy's functions do.
+        gradient[place] = -signs[place]
+        if signs[place] > 0:
+            rising, cannot_rise[place], cannot_fall[place] = place, 0, np.inf
+        else:
+            falling, cannot_rise[place], cannot_fall[place] = place, np.inf, 0
     for step in range(_STEPS_A_SAMPLE * len(a) + 1000):
         up, down, gain = matrix[samples[rising]], matrix[samples[falling]], gradient[falling] - gradient[rising]
         if step % _STEPS_A_CHECK == 1 or gain <= 0:
@@ -119,7 +128,10 @@ def _optimize(
 @numba.njit(nogil=True, error_model="numpy")
 def _bias_and_gap(gradient: np.ndarray, signs: np.ndarray, ridge: np.ndarray, a: np.ndarray) -> tuple[float, float]:
     """Return the bias, and the share by which the objective is at most above its least value."""
-    bias, primal, dual = -(gradient * np.abs(a)).sum() / np.abs(a).sum(), 0.0, 0.0
+    bias, mass, primal, dual = 0.0, 0.0, 0.0, 0.0
+    for place in range(len(a)):
+        bias, mass = bias - gradient[place] * abs(a[place]), mass + abs(a[place])
+    bias /= mass
     for place in range(len(a)):
         output = gradient[place] + signs[place] - ridge[place] * a[place]
         primal += (a[place] * output + max(1 - signs[place] * (output + bias), 0) ** 2 / ridge[place]) / 2

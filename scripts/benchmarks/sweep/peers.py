@@ -31,6 +31,7 @@ def _by_image(name: str, function: Callable[[Any, np.ndarray], Any], agrees: Cal
     """Wrap `function(stage, image)`, for images `(H, W, C)`. With `bytes`, they are converted beforehand."""
 
     def forward(stage: Any, x: torch.Tensor, _: object) -> Job:
+        _cv2()  # Its import is not safe on several threads at once.
         x = (x * 255).round().byte() if how.get("bytes") and x.is_floating_point() else x
         images = x.permute(0, 2, 3, 1).contiguous().squeeze(3).numpy()
         if len(images) == 1:
