@@ -4,7 +4,6 @@ The clock covers all that the calls load, but not the imports of torch, torchfea
 """
 
 import json
-import math
 import sys
 import time
 
@@ -34,8 +33,9 @@ def main(name: str) -> None:
         stage = entry.build().fit(x, y)
     peer = entry.peer.forward(stage, x, (x, y))
     expected = peer()
-    calls = 10 if name in COMPILED else math.ceil(1 / min(seconds(peer) for _ in range(3)))
-    theirs = sum(seconds(peer) for _ in range(calls))
+    calls, theirs = 0, 0.0
+    while calls < 10 if name in COMPILED else theirs < 1:
+        calls, theirs = calls + 1, theirs + seconds(peer)
     time.sleep(0.15)  # Lets the peer's threads stop spinning.
     ours = sum(seconds(lambda: entry.call(stage, x)) for _ in range(calls))
     agrees = bool(entry.peer.agrees(entry.call(stage, x), expected, x, y))
