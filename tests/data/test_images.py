@@ -9,8 +9,9 @@ from PIL import Image
 from skimage import data
 from torch.testing import assert_close
 
-from torchfeat.data import read_image
+from torchfeat.data import read_image, read_images
 from torchfeat.data.images import UnreadableImageError, inspect_image
+from torchfeat.data.samples import sample_file
 
 RGB = data.astronaut()[100:140, 200:260]
 PHOTO = Image.fromarray(RGB)
@@ -123,3 +124,19 @@ def test_a_huge_image_is_refused_from_its_header(path, side):
     path.write_bytes(png(side, side, 8, 0, []))
     with pytest.raises(UnreadableImageError, match="more than 80,000,000 pixels"):
         read_image(path)
+
+
+@pytest.mark.parametrize("color", ["gray", "rgb"])
+@pytest.mark.parametrize("mode", ["L", "RGB"])
+@pytest.mark.parametrize("options", [{}, {"progressive": True, "subsampling": 0}, {"keep_rgb": True, "subsampling": 0}])
+def test_a_listed_jpeg_decodes_as_one_that_is_read_alone(tmp_path, color, mode, options):
+    file = tmp_path / "cat.jpg"
+    Image.open(sample_file("chelsea.png")).convert(mode).save(file, **options)
+    (listed,) = read_images(tmp_path)
+    assert listed.is_plain_jpeg
+    assert (listed.read(color) / 255).equal(read_image(file, color))
+    luma = torch.from_numpy(np.array(Image.open(file).convert("L")))
+    assert (listed.read("gray")[0].float() - luma).abs().mean() < 0.1
+    file.write_bytes(file.read_bytes()[:-500])
+    with pytest.raises(ValueError, match=r"cat\.jpg"):
+        listed.read(color)

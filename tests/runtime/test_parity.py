@@ -21,7 +21,7 @@ from torchfeat.distances.search import squared_distances_to
 from torchfeat.functional import pairwise
 from torchfeat.histograms.hard import HardVotes
 
-IMAGES = [(3, 3, 61, 90), (1, 3, 24, 24), (1, 3, 200, 25)]
+IMAGES = [(3, 3, 61, 90), (1, 3, 32, 32), (1, 3, 200, 33)]
 PAIRS = [[(9, 40), (31, 40)], [(1, 1), (1, 1)], [(70, 7), (2, 7)]]
 
 
@@ -31,12 +31,12 @@ def on_images(stage, shapes=IMAGES):
 
 COMPILED = {
     **{f"hog_{name}": on_images(tf.HOG.preset(name)) for name in tf.HOG.presets},
-    "hog": on_images(tf.HOG()),
+    "hog": on_images(tf.HOG(), [*IMAGES, (2, 3, 16, 16)]),
     "sift": on_images(tf.DenseSIFT(), [(3, 1, 61, 90), (1, 1, 13, 13), (1, 1, 200, 14)]),
     "sift_vlfeat": on_images(tf.DenseSIFT.preset("vlfeat")),
     "derivatives": on_images(tf.GaussianDerivatives(["magnitude", "dxy"], 0.5), [IMAGES[0], (1, 3, 1, 3)]),
     "edges": on_images(tf.EdgeMap(), [IMAGES[0], (1, 3, 1, 3)]),
-    "soft_edges": on_images(tf.EdgeMap(0.5, 0.1, 2.0, soft=True), [(3, 3, 21, 40), (1, 3, 1, 3)]),
+    "soft_edges": on_images(tf.EdgeMap(0.5, 0.1, 2.0, soft=True), [(3, 3, 21, 40), (1, 3, 2, 3)]),
     "resampling": on_images(lambda x: Octaves(x).view((9, 21), (-3, 1), (1.3, 2.5)), [(2, 3, 30, 41), (1, 3, 1, 2)]),
     "gaussian_votes": on_images(tf.Histogram(5, kernel="gaussian"), [(3, 2, 90), (1, 1, 2)]),
     "l1": (lambda a, b: pairwise(a, b, "l1"), PAIRS),

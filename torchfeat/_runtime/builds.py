@@ -20,7 +20,7 @@ from torchfeat._runtime import cache, policy, private, supervisor
 from torchfeat._runtime.cache import Recipe
 from torchfeat._runtime.report import log, report_slow_path, summary
 
-_PROCESS_SECONDS, _RECIPE_SECONDS = 1.0, 0.1
+_PROCESS_SECONDS, _RECIPE_SECONDS = 0.5, 0.02
 """A background build starts once the process has lost the first of these times, and the second on that recipe."""
 
 _RETRY_SECONDS = 30.0
@@ -46,10 +46,13 @@ def charge(recipe: Recipe, seconds: float) -> None:
     """Count time that was spent without a recipe's code, and build it in the background once that adds up."""
     _lost[recipe] += seconds
     _lost[None] += seconds
-    if _lost[recipe] >= _RECIPE_SECONDS and _lost[None] >= _PROCESS_SECONDS:
-        _lost[recipe] = -_RETRY_SECONDS
-        if start(recipe):
-            log.info("Compiling %s in the background; later calls and later runs will use it", recipe.label)
+    if _lost[None] < _PROCESS_SECONDS:
+        return
+    for slow, lost in list(_lost.items()):
+        if slow and lost >= _RECIPE_SECONDS and slow not in cache.loaded:
+            _lost[slow] = -_RETRY_SECONDS
+            if start(slow):
+                log.info("Compiling %s in the background; later calls and later runs will use it", slow.label)
 
 
 @contextmanager
@@ -171,26 +174,39 @@ def _unwritable(error: OSError) -> str:
 
 def _launch(recipe: Recipe, *, is_awaited: bool) -> subprocess.Popen[bytes] | None:
     """Start the supervisor of a build, or report why there can be none."""
-    if cause := _obstacle(recipe):
-        if recipe.needs_compiler:
-            cache.give_up(recipe, cause)
-        else:  # A job can still build it in memory, so that its result does not depend on the cache.
-            report_slow_path(cause)
-        return None
-    command = [sys.executable, "-P", supervisor.__file__, str(cache.folder_of(recipe)), str(_failure_log(recipe))]
+    if not (cause := _obstacle(recipe)):
+        try:
+            return _supervise(recipe, is_awaited)
+        except OSError as error:
+            cause = f"it cannot start a compiler ({summary(error)})"
+    if recipe.needs_compiler:
+        cache.give_up(recipe, cause)
+    else:  # A job can still build it in memory, so that its result does not depend on the cache.
+        report_slow_path(cause)
+    return None
+
+
+def _supervise(recipe: Recipe, is_awaited: bool) -> subprocess.Popen[bytes]:
+    paths = str(cache.folder_of(recipe)), str(_failure_log(recipe))
     process = subprocess.Popen(
-        [*command, pickle.dumps(recipe).hex(), "awaited" if is_awaited else "background"],
-        bufsize=0,
+        [sys.executable, "-P", supervisor.__file__, *paths, "awaited" if is_awaited else "background"],
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
-        env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "TORCHFEAT_CACHE": str(cache.root())},
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path)), "TORCHFEAT_CACHE": str(cache.root())},
         process_group=supervisor.OWN_GROUP,
     )
     _children.append(process)
+    _send(process, pickle.dumps(recipe).hex().encode())
     if not is_awaited:  # Unlike `atexit`, this also runs at the end of a DataLoader's worker.
         multiprocessing.util.Finalize(None, _release, [process], exitpriority=0)
     return process
+
+
+def _send(process: subprocess.Popen[bytes], line: bytes) -> None:
+    assert process.stdin
+    process.stdin.write(line + b"\n")
+    process.stdin.flush()
 
 
 def _obstacle(recipe: Recipe) -> str | None:
@@ -222,23 +238,27 @@ def _failure_log(recipe: Recipe) -> Path:
 
 def _stop(process: subprocess.Popen[bytes]) -> None:
     """End a build that is still running. Its supervisor does that when its standard input closes."""
-    if process.stdin:
-        process.stdin.close()
+    _hang_up(process)
     process.wait()
+
+
+def _hang_up(process: subprocess.Popen[bytes]) -> None:
+    assert process.stdin
+    with suppress(OSError):
+        process.stdin.close()
 
 
 def _release(process: subprocess.Popen[bytes]) -> None:
     """Let a background build outlive a process that ends normally, or a short script would never get its code."""
-    if process.stdin and not hasattr(sys, "last_value"):  # An uncaught exception, such as Ctrl-C, has set that.
+    if not hasattr(sys, "last_value"):  # An uncaught exception, such as Ctrl-C, has set that.
         with suppress(OSError, ValueError):
-            process.stdin.write(supervisor.FINISH)
+            _send(process, supervisor.FINISH)
 
 
 def _forget_builds() -> None:
     """Leave the parent's builds to the parent, after a fork."""
     for process in _children:
-        if process.stdin:
-            process.stdin.close()
+        _hang_up(process)
     _started.clear()
     _awaited.clear()
 

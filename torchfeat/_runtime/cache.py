@@ -69,12 +69,13 @@ def _name_of(recipe: Recipe) -> str:
 def code_of(recipe: Recipe) -> Callable[..., Any]:
     """Return the code of a recipe, or raise `NotBuiltError` or `UnavailableError`."""
     if recipe not in loaded:
-        if not is_built(folder := folder_of(recipe)):
-            raise NotBuiltError(recipe)
         try:
-            loaded[recipe] = recipe.load(folder)
+            if is_built(folder := folder_of(recipe)):
+                loaded[recipe] = recipe.load(folder)
         except Exception as error:
             give_up(recipe, f"compiled code cannot be loaded ({summary(error)})")
+    if recipe not in loaded:
+        raise NotBuiltError(recipe)
     if (code := loaded[recipe]) is None:
         raise UnavailableError
     return code

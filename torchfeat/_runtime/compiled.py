@@ -17,7 +17,7 @@ from torch import Tensor
 from torchfeat._runtime import cache, private
 from torchfeat._runtime.fingerprint import fingerprint, runtime_sources
 from torchfeat._runtime.private import Shape
-from torchfeat._runtime.report import log, summary
+from torchfeat._runtime.report import log, report_slow_path, summary
 from torchfeat._runtime.tracing import tracing
 
 LIBRARY, GUARD = "library.so", "guard.txt"
@@ -84,7 +84,23 @@ class Variant(NamedTuple):
     def run(self, tensors: Sequence[Tensor]) -> Sequence[Tensor] | None:
         """Run the code, or return None for sizes that it does not cover. It raises what `cache.code_of` does."""
         inputs = [(tensor.detach() if tensor.requires_grad else tensor).contiguous() for tensor in tensors]
-        return cache.code_of(self)(inputs) if self.device.type == "cpu" else self.run_in_process(inputs)
+        if self.device.type != "cpu":
+            return self.run_in_process(inputs)
+        try:
+            if (results := cache.code_of(self)(inputs)) is not None:
+                return results
+        except (AttributeError, NameError, TypeError) as error:  # One of torch's private interfaces has changed.
+            cache.give_up(self, f"compiled code cannot be run ({summary(error)})")
+            return None
+        # The compiler sometimes assumes that an axis is longer than 1. Axes of that length then become static.
+        shapes = tuple(
+            tuple(1 if size == 1 else axis for axis, size in zip(shape, tensor.shape, strict=True))
+            for shape, tensor in zip(self.shapes, tensors, strict=True)
+        )
+        if shapes != self.shapes:
+            return self._replace(shapes=shapes).run(inputs)
+        report_slow_path(f"the compiled code of {self.label} does not cover these sizes")
+        return None
 
     def run_in_process(self, tensors: list[Tensor]) -> Sequence[Tensor] | None:
         """Run the code from `torch.compile`, which builds it at the first call."""

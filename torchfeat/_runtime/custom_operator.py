@@ -53,7 +53,8 @@ def applies(tensors: Sequence[Any], trains_fast: bool) -> bool:
 def _is_wanted() -> bool:
     try:
         is_seen_through = torch.compiler.is_exporting() or private.is_functional_transform_active()
-    except AttributeError:
+        private.with_autograd()  # Only to see that it still exists.
+    except (AttributeError, TypeError):
         return False
     return not is_seen_through and policy.current_mode() != "off"
 

@@ -1,8 +1,10 @@
-"""The script that looks after one build: `python supervisor.py FOLDER FAILURE_LOG RECIPE awaited|background`.
+"""The script that looks after one build: `python supervisor.py FOLDER FAILURE_LOG awaited|background`.
 
 It keeps other processes from building the same, limits the builds that run in the background, and leaves neither
-processes nor files behind. It stops the build when its standard input closes, which happens however its parent dies,
-unless the parent has first written `FINISH`. It imports nothing heavy, since many may be waiting for their turn.
+processes nor files behind. It imports nothing heavy, since many may be waiting for their turn.
+
+Its first line of input is the pickled recipe, in hexadecimal. It stops the build when that input closes, which happens
+however its parent dies, unless the parent has first written `FINISH`.
 """
 
 import itertools
@@ -16,7 +18,7 @@ import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-FINISH = b"finish"
+FINISH, RECIPE = b"finish", "recipe.pickle"
 
 OWN_GROUP = 0 if os.name == "posix" else None
 """Keeps a terminal's signals from a process. In a session of its own, Linux would also ignore its low priority."""
@@ -26,11 +28,11 @@ _BACKGROUND_BUILDS = 2
 _BACKGROUND_NICENESS = 10
 
 
-def main(folder: Path, failure_log: Path, recipe: str, is_awaited: bool) -> None:
+def main(folder: Path, failure_log: Path, is_awaited: bool) -> None:
     """Build a recipe, unless another process does."""
     from filelock import FileLock, Timeout
 
-    stopped = threading.Event()
+    recipe, stopped = bytes.fromhex(sys.stdin.readline()), threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: stopped.set())
     threading.Thread(target=_watch_parent, args=[stopped], daemon=True).start()
     locks = folder.parent / "locks"
@@ -61,17 +63,18 @@ def main(folder: Path, failure_log: Path, recipe: str, is_awaited: bool) -> None
 
 
 def _watch_parent(stopped: threading.Event) -> None:
-    if os.read(sys.stdin.fileno(), len(FINISH)) != FINISH:
+    if sys.stdin.readline().strip() != FINISH.decode():
         stopped.set()
 
 
-def _build(folder: Path, failure_log: Path, recipe: str, stopped: threading.Event) -> None:
+def _build(folder: Path, failure_log: Path, recipe: bytes, stopped: threading.Event) -> None:
     scratch = folder.with_name(f"{folder.name}-building")
     shutil.rmtree(scratch, ignore_errors=True)  # What a power cut has left.
     scratch.mkdir()
     temporary = dict.fromkeys(("TMPDIR", "TORCHINDUCTOR_CACHE_DIR"), str(scratch))
-    command = [sys.executable, "-P", "-m", "torchfeat._runtime.build", recipe, folder.name, str(scratch)]
+    command = [sys.executable, "-P", "-m", "torchfeat._runtime.build", folder.name, str(scratch)]
     try:
+        (scratch / RECIPE).write_bytes(recipe)
         with (scratch / "log").open("wb") as output:
             worker = subprocess.Popen(
                 command,
@@ -97,4 +100,5 @@ def _build(folder: Path, failure_log: Path, recipe: str, stopped: threading.Even
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3], sys.argv[4] == "awaited")
+    main(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3] == "awaited")
+    os._exit(0)  # The thread that watches the parent still holds standard input.

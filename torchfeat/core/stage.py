@@ -114,10 +114,11 @@ class Stage(nn.Module):
         return self
 
     def _rehearse(self, data: Any, labels: Any) -> None:
-        """Fit a clone on a little of the data. Other people's modules are left alone, since they may keep state."""
-        is_built_in = all(type(part).__module__.startswith("torchfeat.") for part in self.modules())
-        if is_built_in and (few := excerpt(data, labels)):
-            self.clone().fit(*few)
+        """Fit a clone on a little of the data, and use it."""
+        if is_built_in(self) and (few := excerpt(data, labels)):
+            clone = self.clone().fit(*few)
+            with torch.no_grad():
+                clone(next(iter(clone._stream(*few))).x[:2])
 
     def _fit(self, stream: Stream) -> None:
         """Set the fitted tensors of this stage and of its parts."""
@@ -226,6 +227,11 @@ class Stage(nn.Module):
 def learns(module: nn.Module) -> bool:
     """Tell whether `module` is a stage that `fit` has to visit."""
     return isinstance(module, Stage) and module.learns
+
+
+def is_built_in(model: nn.Module) -> bool:
+    """Tell whether all of a model is torchfeat's own. Other modules may keep state, so no job rehearses on them."""
+    return all(type(part).__module__.startswith("torchfeat.") for part in model.modules())
 
 
 def fit_part(module: nn.Module, stream: Stream) -> None:

@@ -99,7 +99,7 @@ def _nearest_neighbors(thread: int, threads: int, queries: np.ndarray, reference
                 _offer(queries, row, block, index, first, nearest)
     flat = nearest.ravel()
     for place in range(len(flat)):
-        flat[place] &= uint64(2**32 - 1)
+        flat[place] = min(flat[place] & uint64(2**32 - 1), uint64(len(references) - 1))
 
 
 @numba.njit(**_INLINED)

@@ -7,8 +7,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from torchfeat._runtime.policy import job
 from torchfeat.core.classifier import Classifier
 from torchfeat.core.pipeline import Pipeline
+from torchfeat.core.stage import is_built_in
 from torchfeat.data.dataset import Image
 from torchfeat.experiments import timing
 from torchfeat.experiments.reading import Reader
@@ -45,7 +47,12 @@ def recognize(model: Pipeline, images: Sequence[Image], reader: Reader, descript
     """Return the answer for each image that can be read, by its position and in order."""
     last = check_recognizer(model)
     results: dict[int, Answer] = {}
-    with torch.no_grad():
+
+    def rehearse() -> None:
+        for pixels, _ in reader.batches(images, None, None, go_on=True).excerpt() if is_built_in(model) else ():
+            _answers(last, model[:-1](pixels))
+
+    with torch.no_grad(), job(rehearse):
         for positions, vectors in _joined(reader.apply(model[:-1], images, description)):
             with timing.spent(timing.running(model, last)):
                 results.update(zip(positions, _answers(last, vectors), strict=True))
