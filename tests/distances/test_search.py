@@ -100,3 +100,11 @@ def test_the_kernel_is_exact_without_8_bit_products():
     older = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma"}
     command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", "kernel and not without"]
     assert subprocess.run(command, env=os.environ | older).returncode == 0
+
+
+@pytest.mark.parametrize("size", [20, 70, 1050])
+@pytest.mark.parametrize("kind", ["far groups", "spiky"])
+def test_the_kernel_goes_on_in_floats_where_bytes_are_too_coarse(size, kind):
+    queries, references = (KINDS[kind](torch.randn(rows, 16)) for rows in (600, size))
+    with with_kernels(1):
+        check(queries, references, 1, nearest(queries, references))

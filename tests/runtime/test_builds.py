@@ -176,7 +176,7 @@ def test_a_short_script_gets_its_code_by_the_next_run(scaling):
     [
         ("torchfeat.fusion('on'); scaling.scaled(x)", signal.SIGTERM),
         (LOOP + "import time; time.sleep(300)", signal.SIGKILL),
-        (LOOP + "import time; time.sleep(300)", signal.SIGINT),
+        (LOOP + "import signal as s, time; s.signal(s.SIGINT, s.default_int_handler); time.sleep(300)", signal.SIGINT),
     ],
     ids=["awaited", "background", "interrupted"],
 )

@@ -143,10 +143,8 @@ class KMeans(Clustering):
         count, clusters = len(rows), self.n_clusters
         generator = self._generator(rows)
         order = self._random_order(rows, generator)
-        rows, weights = (
-            self.embed(torch.index_select(rows, 0, order, out=empty(rows.shape, rows))),
-            None if weights is None else weights[order],
-        )
+        rows = self.embed(torch.index_select(rows, 0, order, out=empty(rows.shape, rows)))
+        weights = None if weights is None else weights[order]
         # Centred, since sums of data far from zero lose its differences.
         origin = rows[:1024].mean(0) * (self.measure == "euclidean")
         rows -= origin

@@ -18,7 +18,7 @@ from torchfeat.core.ranks import ALONE
 REPLAY_BYTES = 256 << 20
 """The most that a stream keeps in memory to avoid computing its batches again."""
 
-_EXCERPT_ELEMENTS, _EXCERPT_SAMPLES = 1 << 21, 4
+_EXCERPT_ELEMENTS, _EXCERPT_SAMPLES = 1 << 21, (4, 512)
 
 T = TypeVar("T")
 
@@ -172,7 +172,8 @@ def _elements(item: object) -> int:
 def excerpt(data: Any, labels: Any) -> tuple[Any, Any] | None:
     """Return a little of some data and its labels, if that can be had without iterating over a loader."""
     if isinstance(data, Tensor | np.ndarray):
-        step = max(1, min(math.prod(data.shape) // _EXCERPT_ELEMENTS, len(data) // _EXCERPT_SAMPLES))
+        count = _EXCERPT_ELEMENTS // max(1, math.prod(data.shape[1:]))
+        step = max(1, len(data) // min(max(count, _EXCERPT_SAMPLES[0]), _EXCERPT_SAMPLES[1]))
         return data[::step], None if labels is None else labels[::step]
     return (data.excerpt(), None) if isinstance(data, Excerptable) else None
 

@@ -1,7 +1,7 @@
 """Exact nearest neighbours on a CPU from a rounded matrix product, in torch.
 
-A row is settled if the gaps between its best scores exceed what rounding can have done. The few that are not are ranked
-again from a float64 product, and the references that even this leaves in doubt by their differences from the query.
+A row is settled if the gaps between its best scores exceed what rounding can have done. In any other, the references
+in doubt are ranked by their differences from the query. If they are many, a float64 product first thins them out.
 """
 
 import torch

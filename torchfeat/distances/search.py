@@ -22,7 +22,7 @@ from torchfeat.distances.screening import screened
 BLOCK = 8192
 """The most references in one product. More would leave too few queries in a chunk for the product to be fast."""
 
-MAX_KERNEL_NEIGHBORS, MAX_TRITON_NEIGHBORS = 128, 16
+_MAX_KERNEL_NEIGHBORS, _MAX_TRITON_NEIGHBORS = 128, 16
 
 
 def nearest(queries: Tensor, references: Tensor, k: int = 1, measure: str = "euclidean", **options: Any) -> Tensor:
@@ -101,8 +101,8 @@ def _takes(max_neighbors: int) -> Callable[..., bool]:
     cost=0.02,
     pairwise=True,
     eager=_by_screening,
-    cpu=Kernel("search_kernels.euclidean", when=_takes(MAX_KERNEL_NEIGHBORS)),
-    cuda=Kernel("search_triton.euclidean", when=_takes(MAX_TRITON_NEIGHBORS), is_proven=False),
+    cpu=Kernel("search_kernels.euclidean", when=_takes(_MAX_KERNEL_NEIGHBORS)),
+    cuda=Kernel("search_triton.euclidean", when=_takes(_MAX_TRITON_NEIGHBORS), is_proven=False),
 )
 def _euclidean(queries: Tensor, references: Tensor, *, k: int) -> Tensor:
     def distances(rows: Tensor, block: Tensor) -> Tensor:

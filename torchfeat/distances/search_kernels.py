@@ -128,7 +128,7 @@ def _screen(queries: np.ndarray, block: np.ndarray, first: int, nearest: np.ndar
                     multiply_floats(codes, tile, panels, column, keys)
         left = uint64(0)
         for row in range(uint64(count)):
-            upcoming[row], waiting[left] = _lower_bounds(keys, rows, row, words, is_bytes), row
+            upcoming[row], waiting[left] = _lower_bounds(keys, rows, row, words, len(block), is_bytes), row
             left += uint64(_may_be_nearer(upcoming[row], nearest[uint64(start) + row, k - 1], len(block)))
         # The queries take turns, without a branch, so that the processor overlaps their chains of dependent steps.
         while left:
@@ -163,14 +163,12 @@ def _mean(block: np.ndarray) -> np.ndarray:
 
 @numba.njit(**_INLINED)
 def _pack(block: np.ndarray, origin: np.ndarray, codes: np.ndarray, width: int, is_bytes: bool) -> Any:
-    """Return the references as panels for the product, and their table. Places beyond the last are far away."""
+    """Return the references as panels for the product, and their table."""
     steps, octets = codes.shape[1], codes.view(np.int8)
     panels, words = (
         aligned_zeros(width // TILE_COLUMNS * (steps + 1), TILE_COLUMNS),
         aligned_zeros(4, width).view(float32),
     )
-    for index in range(len(block), width):
-        words[_SQUARE, index] = np.inf
     for index in range(len(block)):
         _encode(block, uint64(index), origin, codes, octets, uint64(0), words, uint64(index), is_bytes, int32(0))
         top, column, total = uint64(index // TILE_COLUMNS * (steps + 1)), uint64(index % TILE_COLUMNS), int32(0)
@@ -218,8 +216,8 @@ def _encode(
 
 
 @numba.njit(**_INLINED)
-def _lower_bounds(keys: np.ndarray, rows: np.ndarray, row: Any, words: np.ndarray, is_bytes: bool) -> Any:
-    """Turn a query's products into its keys, and return the least."""
+def _lower_bounds(keys: np.ndarray, rows: np.ndarray, row: Any, words: np.ndarray, count: int, is_bytes: bool) -> Any:
+    """Turn a query's products with `count` references into keys, and return the least. The padding sorts last."""
     square, scale, error = rows[_SQUARE, row], float32(2) * rows[_SCALE, row], float32(2) * rows[_ERROR, row]
     length, least = float32(2) * rows[_LENGTH, row] + error, uint32(2**32 - 1)
     for index in range(uint64(keys.shape[1])):
@@ -228,7 +226,8 @@ def _lower_bounds(keys: np.ndarray, rows: np.ndarray, row: Any, words: np.ndarra
         bound = square + words[_SQUARE, index] - scale * product
         bound = bound - error * words[_LENGTH, index] - length * words[_ERROR, index]
         bound = bound if bound > 0 else float32(0)
-        keys[row, index] = key = uint32(float32(bound).view(uint32) & uint32(2**32 - _BLOCK) | uint32(index))
+        key = uint32(float32(bound).view(uint32) & uint32(2**32 - _BLOCK) | uint32(index))
+        keys[row, index] = key = key if int32(index) < int32(count) else uint32(2**32 - 1)
         least = min(least, key)
     return least
 
