@@ -211,3 +211,17 @@ def test_the_program_fills_a_cache_that_a_run_then_only_reads(fresh, tmp_path):
     assert {file.parent.name.rpartition("-")[0] for file in built} >= {"termwise_sums", "svm_solver"}
     subprocess.run(command, check=True, cwd=tmp_path, env=os.environ | {"TORCHFEAT_FUSION": "on"})
     assert {file: file.stat().st_mtime_ns for file in cache.root().rglob("*")} == built
+
+
+@pytest.mark.slow
+def test_padded_gradients_are_computed_once(scaling, tmp_path, monkeypatch):
+    """Repeated under masks, they would make 7 MB of source, which runs far slower than the plain function."""
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "sources"))
+    run("""
+import pathlib, tempfile
+from torchfeat._runtime import builds
+builds.wait = lambda recipe: recipe.build(pathlib.Path(tempfile.mkdtemp())) or exit()
+with torchfeat.fusion("on"):
+    torchfeat.HOGCells(6, bins=5)(torch.rand(2, 1, 31, 40))
+""")
+    assert 1e4 < sum(file.stat().st_size for file in (tmp_path / "sources").rglob("*.cpp")) < 1e6

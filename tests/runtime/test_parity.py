@@ -16,6 +16,7 @@ from tests.cases import CASES
 from tests.kernels import with_kernels
 from torchfeat._runtime import report
 from torchfeat._runtime.operation import OPERATIONS, Need, Operation, _attempt, _covers, _function_of
+from torchfeat.descriptors.sift import _dense_sift
 from torchfeat.descriptors.voting import pooled_votes
 from torchfeat.detection.resampling import Octaves
 from torchfeat.distances.search import squared_distances_to
@@ -103,7 +104,9 @@ def compare(operation, tensors, options, form, *, differentiated):
             # Where a pixel's direction is within rounding of a bin's centre, its four neighbours get either slope.
             ties = got.numel() // 2000 if operation is pooled_votes.operation else 0
             errors = (got - wanted).abs().flatten().sort(descending=True).values[ties:]
-            assert errors.norm() <= 1e-5 * wanted.norm()
+            # Autograd differentiates the arctangent's polynomial, whose slope is 1e-5 off that in the compiled adjoint.
+            tolerance = 2e-5 if operation in (pooled_votes.operation, _dense_sift.operation) else 1e-5
+            assert errors.norm() <= tolerance * wanted.norm()
     return True
 
 
@@ -175,3 +178,24 @@ def test_compiled_forms_at_any_size(name, device, monkeypatch):
             compare(operation, tensors, options, form, differentiated=[] if name == "edges" else [0, 1][: 1 + is_pair])
     assert not report.reported
     assert np.float32(1e-40) * np.float32(0.5) > 0, "the compiled code made the process flush small numbers to zero"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("stage", "shapes"),
+    [
+        (tf.DenseSIFT(), [(3, 1, 61, 90), (1, 1, 13, 13), (1, 1, 200, 14)]),
+        (tf.HOG(), [(3, 1, 61, 90), (1, 1, 24, 16), (1, 1, 200, 23)]),
+    ],
+    ids=["sift", "hog"],
+)
+def test_whole_descriptors_agree_when_compiled(stage, shapes, device):
+    for shape in shapes:
+        x = torch.rand(shape, device=device, requires_grad=True)
+        expected = stage(x)
+        direction = torch.randn_like(expected)
+        with tf.fusion("on"):
+            result = stage(x)
+        assert_close(result, expected, atol=1e-5, rtol=1e-5)
+        got, wanted = (torch.autograd.grad(y, x, direction)[0] for y in (result, expected))
+        assert (got - wanted).norm() <= 1e-5 * wanted.norm()

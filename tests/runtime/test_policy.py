@@ -45,7 +45,7 @@ def folder(*sides):
 
 def test_a_plain_call_never_waits_and_builds_once_it_has_lost_time(asked, monkeypatch):
     ticks = iter(range(1000))
-    monkeypatch.setattr(operation, "time", SimpleNamespace(perf_counter=lambda: next(ticks) * 0.3))
+    monkeypatch.setattr(operation, "time", SimpleNamespace(perf_counter=lambda: next(ticks) * 0.15))
     starts = [(DenseSIFT()(torch.rand(1, 1, 300, 300)), len(asked.started))[1] for _ in range(8)]
     assert starts == [0, 0, 0, 1, 1, 1, 1, 1]
     assert not asked.awaited
