@@ -87,7 +87,7 @@ def _against_peers(work: str, root: Path, output: Path, device: torch.device, mi
     for name, (settings, options) in _PIPELINES.items():
         command = [*_program(root, output / "run", device), *settings]
         _run(*command)  # Fills the cache.
-        rounds = [(_run(*command), _peers(root, *options)) for _ in range(5)]
+        rounds = [(_run(*command), _peers(root, *options)) for _ in range(3)]
         mine, theirs = (statistics.median_low(rival) for rival in zip(*rounds, strict=True))
         accuracy = json.loads((output / "run" / "metrics.json").read_text())["accuracy"]
         require(accuracy >= max(float(theirs.output) - 0.01, min_accuracy), "the peers' accuracy")

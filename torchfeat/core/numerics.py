@@ -72,7 +72,7 @@ def reduce_by(values: Tensor, index: Tensor, count: int, reduce: str = "sum", fl
     """
     # A running count in float32 stalls at 2^24.
     dtype = torch.float64 if reduce == "sum" and values.ndim == 1 else values.dtype
-    start = values.new_full((), floor if reduce == "max" else 0, dtype=dtype).expand(count, *values.shape[1:])
+    start = values.new_full((count, *values.shape[1:]), floor if reduce == "max" else 0, dtype=dtype)
     return _reduce_onto(values, index, start, reduce=reduce)
 
 
@@ -83,7 +83,7 @@ def _reduce_onto(values: Tensor, index: Tensor, start: Tensor, *, reduce: str) -
         return start.scatter_reduce(0, spread, values, "amax")
     if values.is_cpu:
         return start.index_add(0, index, values.to(start.dtype)).to(values.dtype)
-    return start.contiguous().index_put((index,), values.to(start.dtype), accumulate=True).to(values.dtype)
+    return start.index_put((index,), values.to(start.dtype), accumulate=True).to(values.dtype)
 
 
 def is_checkpoint(step: int, device: torch.device) -> bool:
