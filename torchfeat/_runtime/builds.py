@@ -59,7 +59,7 @@ def charge(recipe: Recipe, seconds: float) -> None:
 def making_room() -> Iterator[None]:
     """Leave a core to any background build, which at its low priority would starve beside torch's spinning threads."""
     threads = torch.get_num_threads()
-    if threads < max(2, _cores()) or not any(map(_is_running, list(_started))):
+    if threads < max(2, policy.usable_cores()) or not any(map(_is_running, list(_started))):
         yield
         return
     torch.set_num_threads(threads - 1)
@@ -67,10 +67,6 @@ def making_room() -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(threads)
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def start(recipe: Recipe) -> bool:

@@ -223,3 +223,8 @@ def need_in_process(key: Hashable, work: float, threshold: float) -> Need:
     if need is Need.IF_BUILT:
         return Need.NOW if _process_job.is_large(key, work, threshold) else Need.NONE
     return Need.NONE if need is Need.SOON else need
+
+
+def usable_cores() -> int:
+    """Return the number of cores that this process may run on."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchfeat._runtime.policy import reading
+from torchfeat._runtime.policy import reading, usable_cores
 from torchfeat.core.checks import check_choice, check_int
 from torchfeat.data.dataset import Image
 from torchfeat.data.images import COLORS, UnreadableImageError, shrunk
@@ -71,7 +70,7 @@ class ImageBatches:
             self._plan += [indices[start : start + length] for start in range(0, len(indices), length)]
 
     def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        cores = usable_cores()
         # Where torch has every core, a decoder that takes one stalls the rest. Taking turns is a quarter faster.
         overlap = self._device.type != "cpu" or torch.get_num_threads() < cores
         pool, done = ThreadPoolExecutor(threads := min(cores, _MOST_THREADS)), 0
